@@ -1,0 +1,68 @@
+"""What the benchmarks share: real data, BERT-base, and timing."""
+
+import os
+import platform
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+import extrabert as eb
+
+SMALL = "google/bert_uncased_L-2_H-128_A-2"
+
+
+def data_folder() -> Path:
+    if "EXTRABERT_DATA" not in os.environ:
+        sys.exit("Set EXTRABERT_DATA to the folder that holds cs224n/.")
+    return Path(os.environ["EXTRABERT_DATA"])
+
+
+def paper_data() -> dict[str, eb.data.Splits]:
+    folder = data_folder() / "cs224n"
+    return {"sentiment": eb.data.sst5(folder), "paraphrase": eb.data.quora(folder), "similarity": eb.data.stsb(folder)}
+
+
+def paper_tasks(data: dict[str, eb.data.Splits]) -> dict[str, eb.Task]:
+    return {name: eb.Classification(s.labels) if s.labels else eb.Regression(0, 5) for name, s in data.items()}
+
+
+def random_bert_base() -> tempfile.TemporaryDirectory:
+    """Speed does not depend on the weights, so only the small encoder's vocabulary is downloaded."""
+    folder = tempfile.TemporaryDirectory()
+    encoder = eb.BertEncoder(eb.BertConfig(), eb.BertEncoder.from_pretrained(SMALL, device="cpu").tokenizer)
+    generator = torch.Generator().manual_seed(0)
+    for parameter in encoder.parameters():
+        if parameter.ndim > 1:
+            torch.nn.init.normal_(parameter, std=0.02, generator=generator)
+    encoder.save_pretrained(folder.name)
+    return folder
+
+
+def hardware(encoder: eb.BertEncoder) -> str:
+    on_gpu = encoder.device.type == "cuda"
+    name = torch.cuda.get_device_name() if on_gpu else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    return f"{name}, {encoder.precision}, torch {torch.__version__}"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start
+
+
+def in_turn(runs: dict[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
+    """Time each run `repeats` times after one warm-up, taking turns so that drift falls on all alike."""
+    rounds = [{name: seconds(run) for name, run in runs.items()} for _ in range(repeats + 1)][1:]
+    return {name: [timings[name] for timings in rounds] for name in runs}
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):,.1f} ({min(values):,.1f} to {max(values):,.1f})"

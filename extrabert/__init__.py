@@ -1,0 +1,48 @@
+"""Train one BERT encoder on many tasks at once.
+
+Names load on first use, so that reading data or asking for `--help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from extrabert import data as data
+    from extrabert import heads as heads
+    from extrabert.errors import ExtrabertError as ExtrabertError
+    from extrabert.errors import InputError as InputError
+    from extrabert.errors import NotFoundError as NotFoundError
+    from extrabert.gradients import *  # noqa: F403
+    from extrabert.heads import TaskHead as TaskHead
+    from extrabert.heads import register_head as register_head
+    from extrabert.model import *  # noqa: F403
+    from extrabert.multitask import *  # noqa: F403
+    from extrabert.tasks import *  # noqa: F403
+    from extrabert.training import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "errors": "ExtrabertError InputError NotFoundError",
+    "model": "BertConfig BertEncoder Tokenizer Tokens",
+    "gradients": "PCGrad Sequential Strategy Sum register_strategy",
+    "heads": "TaskHead register_head",
+    "tasks": "Classification Encoded Regression Task register_task",
+    "multitask": "MultiTaskModel Scores",
+    "training": "MultiTaskTrainer Report",
+}
+_PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
+_PUBLIC_PACKAGES = ("data", "heads")
+
+if not TYPE_CHECKING:
+    __all__ = [*_PUBLIC_PACKAGES, *_PACKAGE_OF]
+
+    def __getattr__(name: str) -> Any:
+        if name in _PUBLIC_PACKAGES:
+            return import_module(f"{__name__}.{name}")
+        if name in _PACKAGE_OF:
+            return getattr(import_module(f"{__name__}.{_PACKAGE_OF[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

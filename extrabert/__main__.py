@@ -1,0 +1,3 @@
+from extrabert.cli import main
+
+main()

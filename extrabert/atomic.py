@@ -1,0 +1,49 @@
+"""Replace several files of a folder as one: after a crash, a reader sees all the old ones or all the new ones.
+
+New files are written to a hidden subfolder. Renaming that subfolder commits them, and they then move into place one by
+one. A reader that goes through `committed` finds the ones that a crash left on the way.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_WRITING = ".extrabert-writing"
+_COMMITTED = ".extrabert-committed"
+
+
+@contextmanager
+def replacing_files(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder. If the block succeeds, its files replace those of the same names in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _move_into_place(folder)
+    staging = folder / _WRITING
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    try:
+        yield staging
+        for path in staging.iterdir():
+            # safetensors writes owner-only files; the new folder's mode shows what the user's umask asks for.
+            path.chmod(staging.stat().st_mode & 0o666)
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        staging.replace(folder / _COMMITTED)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    _move_into_place(folder)
+
+
+def committed(folder: Path, name: str) -> Path:
+    """Where the newest committed version of a file lies. The path need not exist."""
+    waiting = folder / _COMMITTED / name
+    return waiting if waiting.exists() else folder / name
+
+
+def _move_into_place(folder: Path) -> None:
+    waiting = folder / _COMMITTED
+    if waiting.is_dir():
+        for path in sorted(waiting.iterdir()):
+            path.replace(folder / path.name)
+        waiting.rmdir()

@@ -1,0 +1,148 @@
+"""Which columns of a table hold the texts, the label and the id."""
+
+import re
+from dataclasses import dataclass
+from statistics import mean
+from typing import Any, Literal
+
+from extrabert.data import limits
+from extrabert.data.table import Layout, Table, as_text, fold
+from extrabert.errors import InputError, listing, quoted, require
+
+Column = str | int
+
+_TEXTS = "text|sentence|body|review|reviewtext|content|message|comment|tweet|utterance|document|description|question"
+_PAIRS = [
+    *((stem + a, stem + b) for stem in ("sentence", "question", "text") for a, b in ("12", "ab")),
+    ("text", "textpair"),
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+]
+_SURE_LABELS = "label|goldlabel|target"
+_LABELS = "labels|class|category|sentiment|score|similarity|rating|stars|intent|topic|isduplicate"
+_IDS = "id|guid|uuid|pairid"
+_ROW_NUMBERS = r"\d*|unnamed\d+|index|idx|indexlevel\d+|qid\d"
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Positions in a row."""
+
+    text: int
+    text_pair: int | None
+    label: int | None
+    id: int | None
+
+
+def layout_for(text: Column | None, *, long_rows: bool = False) -> Layout:
+    def names_text(cell: str) -> bool:
+        if isinstance(text, str):
+            return len(cell) < len(text) + 50 and _bare(cell) == _bare(text) and (_bare(text) != "" or cell == text)
+        known = f"{_TEXTS}|{'|'.join(first for first, _ in _PAIRS)}"
+        return len(cell) < 50 and re.fullmatch(known, _bare(cell)) is not None
+
+    return Layout(names_text, by_position=isinstance(text, int), long_rows=long_rows)
+
+
+def choose_columns(
+    table: Table,
+    text: Column | None,
+    text_pair: Column | None,
+    label: Column | Literal[False] | None,
+    id: Column | None,
+) -> Columns:
+    """Look up the columns that are given, and find the obvious ones for the rest. `label=False` wants none."""
+    given = {"text": text, "text_pair": text_pair, "label": None if label is False else label, "id": id}
+    found = {role: _position(table, role, column) for role, column in given.items() if column is not None}
+    require(len(set(found.values())) == len(found), f"{table.name}: one column is given for two roles. Check them.")
+    free = {at: _bare(name) for at, name in enumerate(table.header) if at not in found.values()}
+
+    if text is None:
+        texts = _obvious_texts(table, free, pair_allowed=text_pair is None)
+        found |= dict(zip(("text", "text_pair"), texts, strict=False))
+    free = {at: name for at, name in free.items() if at not in found.values()}
+    if id is None and len(ids := _named(free, _IDS)) == 1:
+        found["id"] = ids[0]
+    if label is None:
+        labels = _label_candidates(table, free)
+        if len(labels) == 1:
+            found["label"] = labels[0]
+        elif labels and (text is None or _named(free, _LABELS)):
+            raise _unclear(table, "label", "Name it with label=, or pass label=False if there is none.")
+    return Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"))
+
+
+def _position(table: Table, role: str, column: Column) -> int:
+    if isinstance(column, int):
+        require(0 <= column < table.width, f"{table.name} has columns 0 to {table.width - 1}, so no {role}={column}.")
+        return column
+    for same in (str.strip, fold, _bare):
+        matches = [at for at, name in enumerate(table.header) if same(name) == same(column)]
+        require(len(matches) < 2, f"{table.name} has {len(matches)} columns called {column!r}. Rename all but one.")
+        if matches:
+            return matches[0]
+    raise InputError(
+        f"{table.name} has no column {column!r} for {role}=. Its columns are: {listing(table.header, 50)}. "
+        "In a file without a header, give positions, as in text=0, label=1."
+    )
+
+
+def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) -> list[int]:
+    for first, second in _PAIRS if pair_allowed else ():
+        if len(pair := _named(free, first) + _named(free, second)) == 2 and free[pair[0]] != free[pair[1]]:
+            return pair
+    candidates = _named(free, "text") or _named(free, _TEXTS)
+    if not candidates:
+        require(
+            not any(_is_value(table, at) for at in free),
+            f"{table.name} seems to have no header: it starts with {listing(table.header)}. "
+            "Add one, or give the columns' positions, as in text=0, label=1.",
+        )
+        candidates = [at for at in free if _is_prose(table, at)]
+    if len(candidates) != 1:
+        raise _unclear(table, "text", "Name it with text=, and for pairs the second one with text_pair=.")
+    return candidates
+
+
+def _label_candidates(table: Table, free: dict[int, str]) -> list[int]:
+    others = [at for at in free if at not in _named(free, f"{_IDS}|{_ROW_NUMBERS}")]
+    others = [at for at in others if not re.search(r"[\W_]id$", fold(table.header[at]))]
+    return _named(free, _SURE_LABELS) or _named(free, _LABELS) or others
+
+
+def _is_value(table: Table, at: int) -> bool:
+    """Whether a header cell looks like one more of its column's values."""
+    name = table.header[at]
+    repeated = name != "" and fold(name) in map(fold, _values(table, at))
+    return repeated or len(name.split()) > 4 or re.fullmatch(r"-?[\d.,]+", name) is not None
+
+
+def _is_prose(table: Table, at: int) -> bool:
+    values = _values(table, at)
+    return bool(values) and mean(len(value.split()) for value in values) >= 3 and len(set(values)) > len(values) / 2
+
+
+def _values(table: Table, at: int) -> list[str]:
+    return [text for _, cells in table.sample if (text := as_text(cells[at]))]
+
+
+def _named(free: dict[int, str], pattern: str) -> list[int]:
+    return [at for at, name in free.items() if re.fullmatch(pattern, name)]
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", fold(name))
+
+
+def _unclear(table: Table, role: str, remedy: str) -> InputError:
+    return InputError(f"{table.name}: it is unclear which column is the {role}: {listing(table.header, 50)}. {remedy}")
+
+
+def text_cell(table: Table, number: int, cell: Any) -> str:
+    if isinstance(cell, str):
+        if len(cell) > limits.FIELD_CHARACTERS:
+            raise InputError(f"{table.place(number)}: a text is over {limits.FIELD_CHARACTERS:,} characters. Split it.")
+        return cell.strip()
+    if isinstance(cell, list | dict | bytes):
+        raise InputError(f"{table.place(number)}: the text is {quoted(cell)}. Choose a column of strings with text=.")
+    return as_text(cell)

@@ -1,0 +1,74 @@
+"""One labelled or unlabelled input."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+from extrabert.errors import InputError, quoted
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A text, or a pair of texts, and optionally its label and an id.
+
+    Attributes:
+        origin: The file and line that it was read from, for error messages.
+    """
+
+    text: str
+    text_pair: str | None = None
+    label: Any = None
+    id: str | int | None = None
+    origin: str | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    @property
+    def is_pair(self) -> bool:
+        return self.text_pair is not None
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text,) if self.text_pair is None else (self.text, self.text_pair)
+
+    @property
+    def input(self) -> str | tuple[str, str]:
+        return self.text if self.text_pair is None else (self.text, self.text_pair)
+
+
+Input = str | Sequence[str] | Example
+
+
+def as_examples(inputs: Iterable[Input]) -> Iterator[Example]:
+    """Accept texts, pairs of texts and examples alike."""
+    if isinstance(inputs, str | bytes | Example):
+        raise InputError(f"Expected a list of inputs, but got the single {quoted(inputs)}. Put it in a list.")
+    if isinstance(inputs, Mapping) or hasattr(inputs, "columns") or not isinstance(inputs, Iterable):
+        raise InputError(
+            f"Expected a list of texts, pairs or examples, but got a {type(inputs).__name__}. "
+            "Give one split, such as `.dev`, or turn a table into examples with eb.data.read."
+        )
+    for index, item in enumerate(inputs):
+        match item:
+            case Example(str(), str() | None):
+                example = item
+            case str():
+                example = Example(item)
+            case [str(text), str(text_pair)]:
+                example = Example(text, text_pair)
+            case _:
+                raise InputError(f"Input {index} is {quoted(item)}. Give a string, a pair of strings or an Example.")
+        try:
+            "".join(example.texts).encode()
+        except UnicodeEncodeError as error:
+            place = example.origin or f"Input {index}"
+            raise InputError(f"{place}: the text holds half of a character, as a cut emoji does. Remove it.") from error
+        yield example
+
+
+def in_chunks(items: Iterable[Item], size: int = 8192) -> Iterator[list[Item]]:
+    """Take a long input a piece at a time, so that memory does not grow with it."""
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk

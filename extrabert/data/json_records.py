@@ -1,0 +1,94 @@
+"""JSON Lines, and JSON documents that hold a table."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from extrabert.data import limits
+from extrabert.data.table import Table, from_records
+from extrabert.errors import InputError, require
+
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
+
+
+def read_json(name: str, lines: Iterable[str]) -> Table:
+    values = _values(name, iter(lines))
+    first, second = next(values), next(values, None)
+    if second is not None:
+        return from_records(name, chain([first, second], values), "line")
+    return from_records(name, enumerate(_records_of(name, first[1]), 1), "record")
+
+
+def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    """Each top-level value with its line. Reading goes line by line until a value spans several."""
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            values = list(_parse(name, line, number))
+        except InputError:
+            yield from _parse(name, line + "".join(lines), number)
+        else:
+            yield from values
+
+
+def _parse(name: str, text: str, line: int) -> Iterator[tuple[int, Any]]:
+    end = counted = 0
+    while (start := _skip(text, end)) < len(text):
+        line += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+            if isinstance(value, dict | list):
+                _check_size(value, limits.NESTING)
+        except json.JSONDecodeError as error:
+            # A cut-off line of JSON Lines is noticed only at the start of the next one.
+            wrong = line + text[start : error.pos].rstrip().count("\n")
+            raise InputError(f"{name}, line {wrong}: not valid JSON ({error.msg}). Correct it there.") from error
+        except RecursionError as error:
+            raise InputError(f"{name}, line {line}: nested deeper than {limits.NESTING} levels. Flatten it.") from error
+        except ValueError as error:
+            raise InputError(f"{name}, line {line}: {error}") from error
+        yield line, value
+
+
+def _skip(text: str, position: int) -> int:
+    gap = _BETWEEN_VALUES.match(text, position)
+    return gap.end() if gap else position
+
+
+def _check_size(value: dict[str, Any] | list[Any], levels_left: int) -> None:
+    if levels_left == 0:
+        raise RecursionError
+    for part in value.values() if isinstance(value, dict) else value:
+        if isinstance(part, dict | list):
+            _check_size(part, levels_left - 1)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {max(keys, key=keys.count)!r} comes twice in one object. Keep one.")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
+
+
+def _records_of(name: str, document: Any) -> list[Any]:
+    """The records of an array, of an object around one array, or of an object of columns as pandas writes it."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    arrays = [key for key, part in document.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
+    require(len(arrays) < 2, f"{name} holds several lists of records ({', '.join(arrays)}). Save each in its own file.")
+    if arrays:
+        return document[arrays[0]]
+    if not document or not all(isinstance(part, list | dict) for part in document.values()):
+        return [document]
+    columns = {key: dict(enumerate(part)) if isinstance(part, list) else part for key, part in document.items()}
+    rows = next(iter(columns.values())).keys()
+    require(all(column.keys() == rows for column in columns.values()), f"{name}: its columns differ in length.")
+    return [{key: column[row] for key, column in columns.items()} for row in rows]

@@ -1,0 +1,93 @@
+"""From the ways that a column spells its labels to the labels themselves."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from extrabert.data.table import as_text, fold
+from extrabert.errors import InputError, listing, quoted
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    # A leading zero marks a code, such as 007, and not a number.
+    whole = rf"0|[1-9][0-9]{{0,30}}|[1-9][0-9]{{0,2}}(?:[{grouping} '\u2019\xa0\u202f][0-9]{{3}}){{1,9}}"
+    fraction = rf"[{decimal}][0-9]+"
+    return re.compile(rf"[-+\u2212]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][-+]?[0-9]{{1,2}})?")
+
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
+def label_key(label: Any) -> Any:
+    """Equal for labels that differ only in letter case, spaces, or being a number or its digits."""
+    spelling = fold(as_text(label))
+    return _number(spelling, ".") if _NUMBERS["."].fullmatch(spelling) else spelling
+
+
+def is_number(spelling: str) -> bool:
+    return any(pattern.fullmatch(spelling) for pattern in _NUMBERS.values())
+
+
+def interpret(
+    counts: Mapping[str, int], decimal: str | None, usual_decimal: str | None, place: Callable[[str], str]
+) -> dict[str, Any]:
+    """Map each spelling to a number or a boolean if all are such, and else to the commonest of its like."""
+    if numbers := _as_numbers(counts, decimal, usual_decimal, place):
+        whole = all(float(number).is_integer() for number in numbers.values())
+        return {spelling: int(number) if whole else float(number) for spelling, number in numbers.items()}
+    if all(fold(spelling) in _BOOLEANS for spelling in counts):
+        return {spelling: _BOOLEANS[fold(spelling)] for spelling in counts}
+    commonest: dict[str, str] = {}
+    for spelling, _ in Counter(counts).most_common():
+        commonest.setdefault(fold(spelling), spelling)
+    return {spelling: commonest[fold(spelling)] for spelling in counts}
+
+
+def match(spellings: Collection[str], labels: Sequence[Any], place: Callable[[str], str]) -> dict[str, Any]:
+    """Map each spelling to the user's label: the one written just so, or else the only one like it."""
+    exact = {as_text(label): label for label in labels}
+    alike = defaultdict(list)
+    for label in labels:
+        alike[label_key(label)].append(label)
+    matched = {}
+    for spelling in spellings:
+        fitting = [exact[spelling]] if spelling in exact else alike[label_key(spelling)]
+        if len(fitting) != 1:
+            raise InputError(
+                f"{place(spelling)}: the label {quoted(spelling)} is not among the given ones: {listing(labels)}. "
+                "Correct it, or add it to the labels."
+            )
+        matched[spelling] = fitting[0]
+    return matched
+
+
+def merges(label_of: Mapping[str, Any]) -> list[str]:
+    """Say which spellings became one label."""
+    spellings = defaultdict(list)
+    for spelling, label in label_of.items():
+        spellings[label].append(spelling)
+    merged = [f"{listing(alike)} as {quoted(label)}" for label, alike in spellings.items() if len(alike) > 1]
+    return merged if len(merged) <= 20 else [*merged[:20], f"{len(merged) - 20} more"]
+
+
+def _as_numbers(
+    spellings: Collection[str], decimal: str | None, usual_decimal: str | None, place: Callable[[str], str]
+) -> dict[str, float]:
+    """Read a column with the decimal mark that fits all of it. `usual_decimal` settles 1.234, but never 1,234."""
+    marks = [mark for mark in (decimal or ".,") if all(map(_NUMBERS[mark].fullmatch, spellings))]
+    if len(marks) == 2:
+        doubtful = next((spelling for spelling in spellings if "," in spelling or "." in spelling), None)
+        if doubtful is not None and ("," in doubtful or usual_decimal is None):
+            raise InputError(
+                f"{place(doubtful)}: the label {doubtful} could be {_number(doubtful, '.')} or "
+                f"{_number(doubtful, ',')}. Say which mark starts the decimals with decimal='.' or decimal=','."
+            )
+    return {spelling: _number(spelling, marks[0]) for spelling in spellings} if marks else {}
+
+
+def _number(spelling: str, decimal: str) -> float:
+    plain = re.sub(rf"[^-+0-9eE{decimal}]", "", spelling.replace("\u2212", "-")).replace(decimal, ".")
+    return int(plain) if plain.lstrip("+-").isdigit() else float(plain)

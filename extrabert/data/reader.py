@@ -1,0 +1,152 @@
+"""From a user's table to examples."""
+
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
+from typing import Any, Literal
+
+from extrabert.data import labels as label_spellings
+from extrabert.data.columns import Column, Columns, choose_columns, layout_for, text_cell
+from extrabert.data.example import Example
+from extrabert.data.sources import open_table
+from extrabert.data.splits import Split
+from extrabert.data.table import Table, as_text, fold
+from extrabert.errors import InputError, quoted, require, require_choice
+
+
+def read(
+    source: Any,
+    *,
+    text: Column | None = None,
+    text_pair: Column | None = None,
+    label: Column | Literal[False] | None = None,
+    id: Column | None = None,
+    labels: Sequence[Any] | None = None,
+    missing: Collection[Any] | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Split:
+    """Read a table of texts and labels. The result's `notes` say what was left out or merged.
+
+    Args:
+        source: The path of a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file, or of a gzipped text file; an open
+            file; a DataFrame; a `datasets.Dataset`; or a list of dicts.
+        text, text_pair, label, id: A column's name, or its position from 0. Obvious columns are found unasked.
+            `label=False` reads no labels.
+        labels: The classes as they should be spelled. Spellings that this lists apart stay apart.
+        missing: Labels that mean "no label". Such rows are left out, as those with a blank label are.
+        decimal: "." or ",", for a column of numbers such as 1,234 that leaves it open.
+        encoding: Of a text file that is not UTF-8, UTF-16 or Windows-1252.
+        sheet: Of a workbook that has several.
+
+    >>> tickets = read("tickets.csv", text="body", label="team")
+    """
+    require_choice("decimal mark", decimal, [None, ".", ","])
+    with open_table(source, layout_for(text), encoding, sheet) as table:
+        return examples_of(table, choose_columns(table, text, text_pair, label, id), labels, missing, decimal)
+
+
+def examples_of(
+    table: Table,
+    columns: Columns,
+    labels: Sequence[Any] | None = None,
+    missing: Collection[Any] | None = None,
+    decimal: str | None = None,
+) -> Split:
+    rows = _Rows(table, columns)
+    require(rows, f"{table.name} has a header but no rows. Give a file with at least one example.")
+    counts = Counter(rows.labels)
+    if missing is None:
+        missing = _usual_marks_of_no_label(table, columns, counts.keys() - set(map(as_text, labels or ())))
+    for mark in ["", *map(as_text, [missing] if isinstance(missing, str) else missing)]:
+        del counts[mark]
+
+    notes = table.notes
+    skipped = 0
+    if counts:
+        # Without labels the rows are for prediction, where each must keep its place.
+        skipped += rows.keep([spelling in counts for spelling in rows.labels], "label", notes)
+        has_text = zip(rows.texts, rows.pairs or rows.texts, strict=True)
+        skipped += rows.keep([bool(first or second) for first, second in has_text], "text", notes)
+        require(rows, f"{table.name}: every labelled row has an empty text. Choose another column with text=.")
+        counts = Counter(rows.labels)
+
+    def place(spelling: str) -> str:
+        return table.place(rows.numbers[rows.labels.index(spelling)])
+
+    if labels is not None:
+        label_of = label_spellings.match(counts, labels, place)
+    else:
+        # Semicolons come from spreadsheets that write a thousand as 1.000.
+        label_of = label_spellings.interpret(counts, decimal, None if table.separator == ";" else ".", place)
+    if merged := label_spellings.merges(label_of):
+        notes.append(f"{table.name}: read the labels {'; '.join(merged)}.")
+    rows.labels = list(map(label_of.get, rows.labels))
+    return Split(rows, skipped, notes)
+
+
+def _usual_marks_of_no_label(table: Table, columns: Columns, spellings: Collection[str]) -> list[str]:
+    """SNLI's "-", unless it is the opposite of "+"; and the hub's -1, where it cannot be a class."""
+    entailment = bool(table.header) and fold(table.header[columns.text]) == "premise"
+    marks = {"-": "+" not in spellings, "-1": entailment or set(spellings) == {"-1"}}
+    return [mark for mark, means_none in marks.items() if means_none and mark in spellings]
+
+
+class _Rows(Sequence[Example]):
+    """Examples kept as columns, in half the memory that an object for each would take."""
+
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self.name, self.unit = table.name, table.unit
+        self.numbers = array("L")
+        self.texts: list[str] = []
+        self.pairs: list[str] = []
+        self.labels: list[Any] = []
+        self.ids: list[str] = []
+        shared: dict[str, str] = {}
+        for number, cells in table.rows:
+            self.numbers.append(number)
+            self.texts.append(text_cell(table, number, cells[columns.text]))
+            if columns.text_pair is not None:
+                self.pairs.append(text_cell(table, number, cells[columns.text_pair]))
+            if columns.id is not None:
+                self.ids.append(as_text(cells[columns.id]))
+            if columns.label is not None:
+                if isinstance(cell := cells[columns.label], list | dict):
+                    raise InputError(
+                        f"{table.place(number)}: the label is {quoted(cell)}. Give one value for each row."
+                    )
+                spelling = as_text(cell)
+                self.labels.append(shared.setdefault(spelling, spelling))
+
+    def keep(self, wanted: list[bool], lacking: str, notes: list[str]) -> int:
+        """Leave out the other rows, say so in `notes`, and return their number."""
+        left_out = wanted.count(False)
+        if left_out:
+            first = f"{self.unit} {self.numbers[wanted.index(False)]}"
+            rows = f"1 row with no {lacking}, at" if left_out == 1 else f"{left_out:,} rows with no {lacking}, first at"
+            notes.append(f"{self.name}: left out {rows} {first}.")
+            self.numbers = array("L", compress(self.numbers, wanted))
+            for column in (self.texts, self.pairs, self.labels, self.ids):
+                column[:] = compress(column, wanted)
+        return left_out
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self._example, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        return list(map(self._example, chosen)) if isinstance(chosen, range) else self._example(chosen)
+
+    def _example(self, index: int) -> Example:
+        return Example(
+            self.texts[index],
+            self.pairs[index] if self.pairs else None,
+            self.labels[index] if self.labels else None,
+            self.ids[index] or None if self.ids else None,
+            origin=f"{self.name}, {self.unit} {self.numbers[index]}",
+        )

@@ -1,0 +1,148 @@
+"""Open a file, a pipe or a table in memory, whatever its format."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+from extrabert.data import limits
+from extrabert.data.delimited import Lines, read_delimited
+from extrabert.data.json_records import read_json
+from extrabert.data.parquet import read_parquet
+from extrabert.data.table import Layout, Table, from_records
+from extrabert.data.workbook import read_workbook
+from extrabert.errors import InputError, NotFoundError, require
+
+_PIPE_PREVIEW_LINES = 1000
+_PARQUET, _ZIP, _GZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
+
+
+@contextmanager
+def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: str | None = None) -> Iterator[Table]:
+    """A file's format is told by its content, because extensions lie."""
+    if encoding is not None:
+        try:
+            codecs.lookup(encoding)
+        except LookupError as error:
+            raise InputError(f"Unknown encoding {encoding!r}. Give a name like 'utf-8' or 'shift_jis'.") from error
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if not path.exists() or path.is_dir():
+            raise NotFoundError(f"{path} is {'a folder' if path.is_dir() else 'missing'}. Give the path of a file.")
+        with path.open("rb") as file:
+            yield (
+                _from_file(path, file, layout, encoding, sheet)
+                if path.is_file()
+                else _from_pipe(file, layout, encoding)
+            )
+    elif isinstance(source, io.IOBase):
+        yield _from_pipe(source, layout, encoding)
+    else:
+        yield from_records("the table", enumerate(_records(source)), "row")
+
+
+def _from_file(path: Path, file: IO[bytes], layout: Layout, encoding: str | None, sheet: str | None) -> Table:
+    name, magic = str(path), file.read(4)
+    file.seek(0)
+    if magic == _PARQUET:
+        return read_parquet(name, file)
+    if magic == _ZIP:
+        return read_workbook(name, file, layout, sheet)
+    require(magic != _OLD_EXCEL, f"{name} is an old or password-protected workbook. Save it as plain .xlsx or CSV.")
+    opener: Any = gzip.open if magic.startswith(_GZIP) else open
+    if encoding is None or opener is gzip.open:
+        data = _unpacked(name, file) if opener is gzip.open else file.read()
+        encoding = encoding or _detect_encoding(name, data)
+        del data
+
+    def lines() -> Iterator[str]:
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as text:
+            yield from _checked_lines(name, text)
+
+    return _from_text(name, lines(), lines, layout)
+
+
+def _from_pipe(stream: Any, layout: Layout, encoding: str | None) -> Table:
+    """A pipe can be read only once, so its encoding is UTF-8 unless told, and its first lines settle the format."""
+    name = "the input"
+    lines = _checked_lines(name, stream) if isinstance(stream, io.TextIOBase) else _decoded(name, stream, encoding)
+    head = list(islice(lines, _PIPE_PREVIEW_LINES))
+    return _from_text(name, chain(head, lines), lambda: head, layout)
+
+
+def _decoded(name: str, stream: Any, encoding: str | None) -> Iterator[str]:
+    text = io.TextIOWrapper(stream, encoding or "utf-8", errors="surrogateescape")
+    try:
+        yield from _checked_lines(name, text)
+    finally:
+        if not text.closed:
+            text.detach()  # The stream is the caller's to close.
+
+
+def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) -> Table:
+    opening = "".join(islice(filter(str.strip, preview()), 2))
+    if re.match(r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening):
+        return read_json(name, lines)
+    return read_delimited(name, lines, preview, layout)
+
+
+def _checked_lines(name: str, text: Any) -> Iterator[str]:
+    try:
+        for number, line in enumerate(iter(partial(text.readline, limits.UNPACKED_BYTES), ""), 1):
+            if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
+                raise InputError(f"{name}, line {number}: {_WRONG_ENCODING}")
+            yield line.removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise InputError(f"{name}: {_WRONG_ENCODING}") from error
+
+
+_WRONG_ENCODING = (
+    "the bytes are not text in the expected encoding. Name the right one with encoding=, or save as UTF-8."
+)
+
+
+def _detect_encoding(name: str, data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    # Unrestricted detection silently misreads Windows-1252.
+    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None:
+        raise InputError(
+            f"{name} is not UTF-8, UTF-16 or Windows-1252 text. "
+            "Name its encoding, as in encoding='shift_jis' or encoding='cp1251', or save it as UTF-8."
+        )
+    return match.encoding
+
+
+def _unpacked(name: str, file: IO[bytes]) -> bytes:
+    try:
+        with gzip.open(file) as unpacked:
+            # Seeking unpacks without keeping anything, so a huge file is refused before it takes memory.
+            require(unpacked.seek(limits.UNPACKED_BYTES + 1) <= limits.UNPACKED_BYTES, limits.too_large(name))
+            unpacked.seek(0)
+            return unpacked.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is a damaged gzip file ({error}). Pack or download it again.") from error
+
+
+def _records(source: Any) -> Iterable[Any]:
+    """Rows of pandas, polars, Arrow and `datasets` tables, known by their methods so that none is imported."""
+    if hasattr(source, "notna") and hasattr(source, "columns"):
+        require(source.columns.is_unique, "The table has two columns of the same name. Rename one.")
+        return source.astype(object).where(source.notna(), None).to_dict("records")
+    for method in ("to_dicts", "to_pylist"):
+        if hasattr(source, method):
+            return getattr(source, method)()
+    require(
+        not isinstance(source, Mapping) and (isinstance(source, Iterable) or hasattr(source, "__getitem__")),
+        f"Cannot read a {type(source).__name__}. Give a path, a DataFrame, one split of a data set or a list of dicts.",
+    )
+    return source

@@ -1,0 +1,57 @@
+"""Sequences of examples, and a data set's train, dev and test parts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+from extrabert.data.example import Example
+
+
+class Split(Sequence[Example]):
+    """A read-only sequence of examples that slices and adds like a list.
+
+    Attributes:
+        skipped: How many rows of the source were left out, for want of a label or a text.
+        notes: What the reader left out, merged or decided, in words.
+    """
+
+    def __init__(self, examples: Iterable[Example] = (), skipped: int = 0, notes: Iterable[str] = ()) -> None:
+        self._examples = examples if isinstance(examples, Sequence) else list(examples)
+        self.skipped = skipped
+        self.notes = tuple(notes)
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self._examples)
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Split": ...
+    def __getitem__(self, index: int | slice) -> "Example | Split":
+        return Split(self._examples[index]) if isinstance(index, slice) else self._examples[index]
+
+    def __add__(self, other: Sequence[Example]) -> "Split":
+        added = other if isinstance(other, Split) else Split(other)
+        return Split([*self, *added], self.skipped + added.skipped, self.notes + added.notes)
+
+    def __radd__(self, other: Sequence[Example]) -> "Split":
+        return Split(other) + self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<Split of {len(self):,} examples" + (f", {self.skipped:,} rows left out>" if self.skipped else ">")
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A data set. A part that it lacks is empty. `labels` is in class order, and empty for scores."""
+
+    train: Sequence[Example]
+    dev: Sequence[Example] = field(default_factory=Split)
+    test: Sequence[Example] = field(default_factory=Split)
+    labels: tuple[Any, ...] = ()

@@ -1,0 +1,54 @@
+"""The errors that a user can mend. Each message names the cause and the remedy."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+
+class ExtrabertError(Exception):
+    """Base of every error that extrabert raises on purpose."""
+
+
+class InputError(ExtrabertError, ValueError):
+    """An argument, an example or a file's content is wrong."""
+
+
+class NotFoundError(ExtrabertError, FileNotFoundError):
+    """A file, folder or hub repository is missing or out of reach."""
+
+
+def listing(values: Iterable[object], most: int = 20) -> str:
+    """Quote values for a message, cutting a long list short."""
+    shown = [quoted(value) for value in islice(values, most + 1)]
+    return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)
+
+
+def quoted(value: object, most: int = 60) -> str:
+    text = repr(value)
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_choice(what: str, value: object, choices: Collection[object]) -> None:
+    if value not in list(choices):
+        raise InputError(f"Unknown {what} {quoted(value)}. Choose one of: {listing(choices)}.")
+
+
+def require_count(what: str, value: object, least: int = 1) -> None:
+    if not (hasattr(value, "__index__") and value.__index__() >= least):
+        raise InputError(f"{what} must be a whole number of at least {least}, not {quoted(value)}.")
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import of an optional dependency into the command that installs it."""
+    try:
+        yield
+    except ImportError as error:
+        raise ExtrabertError(
+            f'This needs {error.name}. In the folder that you installed extrabert from, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,22 @@
+"""One linear layer: the default head."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from extrabert.heads.head import TaskHead, register_head, require_rate
+
+
+@register_head("linear")
+@dataclass(frozen=True)
+class Linear(TaskHead):
+    """Dropout and the output layer."""
+
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_rate("dropout", self.dropout)
+
+    def build(self, width: int, outputs: int) -> nn.Module:
+        return nn.Sequential(nn.Dropout(self.dropout), nn.Linear(width, outputs))

@@ -1,0 +1,77 @@
+"""Sequences laid end to end with no padding: the only layout that the encoder knows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from extrabert.model.attention import Attention, FlashAttention, PaddedAttention
+from extrabert.model.hardware import to_device
+from extrabert.model.tokenizer import Tokens
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    ids: Tensor
+    segments: Tensor
+    positions: Tensor
+    attention: Attention
+    read_rows: Tensor
+    """The rows of every span, in order. The last layer computes only these."""
+    read_attention: Attention
+    span_of_row: Tensor
+    span_lengths: Tensor
+
+    def pool(self, rows: Tensor) -> Tensor:
+        """Average the read rows of each span."""
+        if len(rows) == len(self.span_lengths):
+            return rows
+        sums = rows.new_zeros(len(self.span_lengths), rows.shape[1]).index_add(0, self.span_of_row, rows)
+        return sums / self.span_lengths[:, None]
+
+
+def pack(sequences: Sequence[Tokens], device: torch.device, *, flash: bool) -> PackedBatch:
+    """Build a batch on the host, so that the device is never asked for a size."""
+    lengths = np.array([len(tokens) for tokens in sequences])
+    positions = _count_within(lengths)
+    segments = positions >= np.repeat([tokens.second_start for tokens in sequences], lengths)
+
+    spans = np.array([span for tokens in sequences for span in tokens.spans], np.int64).reshape(-1, 2)
+    span_lengths = spans[:, 1] - spans[:, 0]
+    span_of_row = np.repeat(np.arange(len(spans)), span_lengths)
+    sequence_of_row = np.repeat(np.arange(len(sequences)), [len(tokens.spans) for tokens in sequences])[span_of_row]
+    read_rows = (lengths.cumsum() - lengths)[sequence_of_row] + spans[span_of_row, 0] + _count_within(span_lengths)
+
+    attention = FlashAttention if flash else PaddedAttention
+    return PackedBatch(
+        ids=to_device(np.concatenate([tokens.ids for tokens in sequences], dtype=np.int64), device),
+        segments=to_device(segments.astype(np.int64), device),
+        positions=to_device(positions, device),
+        attention=attention(lengths, lengths, device),
+        read_rows=to_device(read_rows, device),
+        read_attention=attention(np.bincount(sequence_of_row, minlength=len(sequences)), lengths, device),
+        span_of_row=to_device(span_of_row, device),
+        span_lengths=to_device(span_lengths, device),
+    )
+
+
+def passes_by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Group item indices, shortest first, into passes of at most `budget` tokens. A longer item gets its own pass."""
+    members: list[int] = []
+    used = 0
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if members and used + lengths[index] > budget:
+            yield members
+            members, used = [], 0
+        members.append(index)
+        used += lengths[index]
+    if members:
+        yield members
+
+
+def _count_within(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """[2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)

@@ -1,0 +1,36 @@
+"""Scores. A correlation that is undefined, because one side is constant, counts as 0."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+def confusion(true: Sequence[int], predicted: Sequence[int], classes: int) -> NDArray[np.int64]:
+    """Counts with a row for each true class and a column for each predicted one."""
+    cells = np.asarray(true) * classes + np.asarray(predicted)
+    return np.bincount(cells, minlength=classes * classes).reshape(classes, classes)
+
+
+def class_scores(counts: NDArray[np.int64]) -> dict[str, float]:
+    right, true, predicted = counts.diagonal(), counts.sum(1, dtype=float), counts.sum(0, dtype=float)
+    total = true.sum()
+    present = true + predicted > 0
+    spread = np.sqrt((total**2 - true @ true) * (total**2 - predicted @ predicted))
+    return {
+        "accuracy": float(right.sum() / total),
+        "macro_f1": float(np.mean(2 * right[present] / (true + predicted)[present])),
+        "matthews": float((right.sum() * total - true @ predicted) / spread) if spread else 0.0,
+    }
+
+
+def value_scores(true: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
+    from scipy import stats  # Takes most of a second, which prediction should not pay.
+
+    x, y = np.asarray(true, float), np.asarray(predicted, float)
+    varies = np.ptp(x) > 0 and np.ptp(y) > 0
+    return {
+        "pearson": float(np.corrcoef(x, y)[0, 1]) if varies else 0.0,
+        "spearman": float(stats.spearmanr(x, y).statistic) if varies else 0.0,
+        "mean_error": float(np.abs(x - y).mean()),
+    }

@@ -1,0 +1,129 @@
+"""The contract of a kind of task."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from extrabert.data import Example
+from extrabert.errors import InputError, quoted, require
+from extrabert.heads import Linear, TaskHead
+from extrabert.model import BertEncoder, Tokenizer, Tokens
+from extrabert.registry import Registry
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """An example as the model takes it.
+
+    Attributes:
+        sequences: What the encoder reads: one sequence, or two for a siamese head.
+        targets: What `Task.loss` gets for this example, joined with the others' along the first dimension.
+        count: The number of terms that the example adds to the loss.
+    """
+
+    sequences: tuple[Tokens, ...]
+    targets: NDArray[Any] | None = None
+    count: int = 1
+
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.sequences))
+
+    @property
+    def cut(self) -> bool:
+        return any(tokens.cut for tokens in self.sequences)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    """Describes a problem. A task holds neither data nor weights, and is saved as its registered name and its fields.
+
+    A kind with one answer for each text or pair implements the abstract methods. Others override `encode` too.
+
+    Attributes:
+        head: The recipe for the task's own layers.
+        weight: Multiplies the task's loss.
+        pairs: Whether the inputs are pairs of texts. By default, the training examples settle it.
+    """
+
+    head: TaskHead = field(default_factory=Linear)
+    weight: float = 1.0
+    pairs: bool | None = None
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.head, TaskHead), f"head must be like eb.heads.MLP(), not {quoted(self.head)}.")
+        require(0 <= self.weight < math.inf, f"A task's weight must be a number of at least 0, not {self.weight}.")
+        require(not (self.head.siamese and self.pairs is False), "A siamese head needs pairs. Choose another head.")
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many numbers the head gives for each row."""
+
+    @abstractmethod
+    def target(self, label: Any) -> ArrayLike:
+        """Turn a label into the number or vector that `loss` wants. Raise `InputError` for a wrong label."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The sum, not the mean, of the rows' losses. The trainer divides it by the whole step's count."""
+
+    @abstractmethod
+    def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
+        """One answer for each example. Further keyword arguments become options of `predict`."""
+
+    @abstractmethod
+    def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
+        """Named scores of the answers against the true labels."""
+
+    def headline(self, scores: Mapping[str, float]) -> float:
+        """The task's term in the overall score, from 0 to 1. By default it is the first score."""
+        return next(iter(scores.values()))
+
+    def fit(self, examples: Sequence[Example]) -> Self:
+        """Return a copy with the values that the training examples settle. Values settled earlier stay."""
+        return self if self.pairs is not None else replace(self, pairs=self.head.siamese or examples[0].is_pair)
+
+    def check(self, example: Example, *, labelled: bool) -> None:
+        """Raise `InputError` if the example does not suit this task."""
+        wants_pair = self.head.siamese or self.pairs
+        if wants_pair is not None and example.is_pair != wants_pair:
+            raise InputError(
+                "it is a single text, but the task takes pairs. Give (text, text_pair)."
+                if wants_pair
+                else "it is a pair, but the task takes single texts. Give one string for each example."
+            )
+        if labelled:
+            require(example.label is not None, "it has no label. Unlabelled examples can only go to predict.")
+            self.target(example.label)
+
+    def encode(self, examples: Sequence[Example], tokenizer: Tokenizer, *, labelled: bool) -> list[Encoded]:
+        """Tokenize the examples. The trainer does this once for a whole run."""
+        per_example = 2 if self.head.siamese else 1
+        texts = [text for example in examples for text in (example.texts if self.head.siamese else [example.input])]
+        sequences = tokenizer.encode(texts, read_all=self.head.pooling == "mean")
+        return [
+            Encoded(
+                tuple(sequences[index * per_example : (index + 1) * per_example]),
+                np.asarray([self.target(example.label)]) if labelled else None,
+            )
+            for index, example in enumerate(examples)
+        ]
+
+    def augment(self, encoded: Encoded, random: np.random.Generator) -> Encoded:
+        """Vary an example afresh each time that a step draws it, as masking does."""
+        return encoded
+
+    def build(self, encoder: BertEncoder) -> nn.Module:
+        """Make the task's layers. They may share a weight with the encoder."""
+        return self.head.build(encoder.width, self.outputs)
+
+
+TASKS: Registry[Task] = Registry("task", Task)
+register_task = TASKS.register

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import torch
+
+from extrabert.model.attention import FlashAttention, PaddedAttention
+from extrabert.model.dropout import dropout
+from extrabert.model.hardware import HOST, seeded
+from tests.conftest import needs_cuda
+from tests.support import relative_error
+
+KINDS = [
+    pytest.param(PaddedAttention, "cpu", torch.float32, 1e-5),
+    pytest.param(PaddedAttention, "cuda:0", torch.float32, 1e-5, marks=needs_cuda),
+    pytest.param(FlashAttention, "cuda:0", torch.bfloat16, 2e-2, marks=needs_cuda),
+]
+
+
+def one_sequence_at_a_time(query, key, value, query_lengths, key_lengths):
+    parts = zip(query.split(query_lengths), key.split(key_lengths), value.split(key_lengths), strict=True)
+    return torch.cat(
+        [
+            torch.einsum("hqk,khd->qhd", (torch.einsum("qhd,khd->hqk", q, k) / q.shape[-1] ** 0.5).softmax(-1), v)
+            for q, k, v in parts
+        ]
+    )
+
+
+@pytest.mark.parametrize(("kind", "place", "dtype", "tolerance"), KINDS)
+@pytest.mark.parametrize("reads", ["all", "first", "some"])
+@pytest.mark.parametrize("seed", range(3))
+def test_outputs_and_gradients(kind, place, dtype, tolerance, reads, seed):
+    rng = np.random.default_rng(seed)
+    keys = rng.integers(1, 90, size=rng.integers(2, 20))
+    queries = {"all": keys, "first": np.ones_like(keys), "some": np.append(rng.integers(0, 3, len(keys) - 1), 1)}[reads]
+    exact = [torch.tensor(rng.normal(size=(n.sum(), 2, 16)), requires_grad=True) for n in (queries, keys, keys)]
+    inputs = [tensor.detach().to(place, dtype).requires_grad_() for tensor in exact]
+
+    expected = one_sequence_at_a_time(*exact, queries.tolist(), keys.tolist())
+    actual = kind(queries, keys, torch.device(place))(*inputs, 0.0)
+    direction = torch.tensor(rng.normal(size=expected.shape))
+    expected.backward(direction)
+    actual.backward(direction.to(actual))
+    assert relative_error(actual.detach().cpu(), expected.detach()) < tolerance
+    for ours, reference in zip(inputs, exact, strict=True):
+        assert relative_error(ours.grad.cpu(), reference.grad) < tolerance
+
+
+@pytest.mark.parametrize(("kind", "place", "dtype", "tolerance"), KINDS)
+def test_attention_dropout_is_applied_and_backward_uses_the_same_mask(kind, place, dtype, tolerance):
+    lengths = np.array([16] * 40 + [8] * 40)
+    zeros = torch.zeros(lengths.sum(), 1, 16, device=place, dtype=dtype)
+    # With one-hot values, the output is the attention matrix itself.
+    values = torch.cat([torch.eye(16)[:length] for length in lengths])[:, None].to(zeros).requires_grad_()
+    with seeded(torch.device(place), 0):
+        weights = kind(lengths, lengths, torch.device(place))(zeros, zeros, values, 0.25)
+    weights.sum().backward()
+    long = weights.detach()[:640, 0].float()
+    assert (long == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    assert long.sum(1).mean().item() == pytest.approx(1, abs=0.03)
+    assert relative_error(values.grad[:640, 0, 0], long.view(40, 16, 16).sum(1).flatten()) < tolerance
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_keeps_the_mean_and_its_gradient_is_the_mask(rate):
+    values = torch.ones(501, 401, requires_grad=True)
+    with seeded(HOST, 1):
+        dropped = dropout(values, rate)
+    dropped.sum().backward()
+    assert (dropped == 0).float().mean().item() == pytest.approx(rate, abs=0.005)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+    assert torch.equal(values.grad, dropped)
+
+
+def test_a_mask_depends_on_its_key_and_place_alone():
+    def masks(*key):
+        with seeded(HOST, *key):
+            return [dropout(torch.ones(999), 0.5) for _ in range(2)]
+
+    first, second = masks(0, 7, 0)
+    torch.rand(5)
+    state = torch.get_rng_state()
+    assert torch.equal(masks(0, 7, 0)[1], second)
+    assert torch.equal(torch.get_rng_state(), state)
+    for other in (second, masks(1, 7, 0)[0], masks(0, 8, 0)[0], masks(0, 7, 1)[0]):
+        assert not torch.equal(first, other)

@@ -1,0 +1,85 @@
+"""Small data and helpers that tests share."""
+
+import random
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import torch
+
+import extrabert as eb
+from extrabert.data import Example
+
+ROOT = Path(__file__).parent.parent
+SMALL = "google/bert_uncased_L-2_H-128_A-2"
+GOOD = ["good", "great", "fine", "lovely"]
+BAD = ["bad", "awful", "dull", "poor"]
+PLAIN = ["the", "a", "cat", "dog", "film", "was", "is", "very", "naps", "runs", "and", "it"]
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "##s", *GOOD, *BAD, *PLAIN]
+
+
+def sentence(rng, longest=12):
+    return " ".join(rng.choices(PLAIN, k=rng.randint(1, longest)))
+
+
+def moods(count, seed=0):
+    rng = random.Random(seed)
+    labels = [("bad", "good")[index % 2] for index in range(count)]
+    return [Example(f"{sentence(rng)} {rng.choice(GOOD if label == 'good' else BAD)}", label=label) for label in labels]
+
+
+def rated_pairs(count, seed=0, unit=1):
+    """A pair's score, from 0 to 2 units, counts its good words."""
+    rng = random.Random(seed)
+    pairs = []
+    for _ in range(count):
+        words = rng.choices(GOOD + BAD, k=2)
+        texts = [f"{sentence(rng, 5)} {word}" for word in words]
+        pairs.append(Example(*texts, label=unit * sum(word in GOOD for word in words)))
+    return pairs
+
+
+def three_tasks():
+    return {
+        "mood": eb.Classification(["bad", "good"], head=eb.heads.Linear(dropout=0)),
+        "joint": eb.Regression(0, 2, head=eb.heads.Linear(dropout=0, pooling="mean"), weight=0.5),
+        "apart": eb.Classification([0, 1, 2], head=eb.heads.Siamese(top=eb.heads.Linear(dropout=0))),
+    }
+
+
+def three_data(counts=(24, 16, 12)):
+    return {"mood": moods(counts[0]), "joint": rated_pairs(counts[1], 1), "apart": rated_pairs(counts[2], 2)}
+
+
+def encode(model, data):
+    tokenizer = model.encoder.tokenizer
+    return {name: model.tasks[name].encode(examples, tokenizer, labelled=True) for name, examples in data.items()}
+
+
+def train(model, data, epochs=1, strategy=None, **settings):
+    return eb.MultiTaskTrainer(model, strategy, progress=False, **settings).fit(data, epochs=epochs)
+
+
+def snapshot(module):
+    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def flat_gradient(module):
+    return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in module.parameters()])
+
+
+def relative_error(actual, expected):
+    return float((actual.double() - expected.double()).norm() / expected.double().norm())
+
+
+def run_python(code, *arguments, **options):
+    """Run code in a new process, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,32 @@
+from importlib.metadata import version
+
+import extrabert as eb
+from tests.support import run_python
+
+
+def test_importing_changes_no_global_setting_and_opens_no_socket():
+    code = """
+        import csv, logging, os, random, sys, numpy, torch
+
+        def settings():
+            return (
+                torch.get_num_threads(), torch.get_default_dtype(), torch.get_float32_matmul_precision(),
+                torch.is_grad_enabled(), torch.get_rng_state().tolist(), random.getstate(),
+                numpy.random.get_state()[1].tolist(), dict(os.environ), csv.field_size_limit(),
+                logging.root.level, list(logging.root.handlers),
+            )
+
+        before, sockets = settings(), []
+        sys.addaudithook(lambda event, _: event.startswith("socket.") and sockets.append(event))
+        from extrabert import *
+        print(settings() == before, sockets, "transformers" in sys.modules)
+    """
+    assert run_python(code).strip() == "True [] False"
+
+
+def test_data_needs_no_torch():
+    assert run_python("import sys, extrabert as eb; eb.data.read; print('torch' in sys.modules)").strip() == "False"
+
+
+def test_the_version_is_the_installed_one():
+    assert eb.__version__ == version("extrabert")
