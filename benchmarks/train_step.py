@@ -88,6 +88,7 @@ def main():
     parser.add_argument("--precision", default="auto")
     options = parser.parse_args()
 
+    transformers.logging.set_verbosity_error()
     data, rng = paper_data(), random.Random(0)
     with random_bert_base() as folder:
         model = eb.MultiTaskModel(

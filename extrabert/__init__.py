@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from extrabert import data as data
     from extrabert import heads as heads
+    from extrabert.errors import DivergedError as DivergedError
     from extrabert.errors import ExtrabertError as ExtrabertError
     from extrabert.errors import InputError as InputError
     from extrabert.errors import NotFoundError as NotFoundError
@@ -23,13 +24,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _NAMES = {
-    "errors": "ExtrabertError InputError NotFoundError",
+    "errors": "DivergedError ExtrabertError InputError NotFoundError",
     "model": "BertConfig BertEncoder Tokenizer Tokens",
-    "gradients": "PCGrad Sequential Strategy Sum register_strategy",
+    "gradients": "PCGrad Sequential Strategy Sum TorchJD Uncertainty register_strategy",
     "heads": "TaskHead register_head",
     "tasks": "Classification Encoded Regression Task register_task",
     "multitask": "MultiTaskModel Scores",
-    "training": "MultiTaskTrainer Report",
+    "training": "Callback JsonLinesLog MultiTaskTrainer Report TensorBoard train",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 _PUBLIC_PACKAGES = ("data", "heads")

@@ -6,6 +6,7 @@ one. A reader that goes through `committed` finds the ones that a crash left on 
 
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,8 +20,10 @@ def replacing_files(folder: Path) -> Iterator[Path]:
     """Yield an empty folder. If the block succeeds, its files replace those of the same names in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     _move_into_place(folder)
-    staging = folder / _WRITING
-    shutil.rmtree(staging, ignore_errors=True)
+    for abandoned in folder.glob(f"{_WRITING}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    # A name of its own, so that two programs that save at once cannot mix their files.
+    staging = folder / f"{_WRITING}-{uuid.uuid4().hex}"
     staging.mkdir()
     try:
         yield staging
@@ -33,6 +36,19 @@ def replacing_files(folder: Path) -> Iterator[Path]:
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     _move_into_place(folder)
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. If the block succeeds, that file takes the place of `path`."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def committed(folder: Path, name: str) -> Path:

@@ -17,6 +17,10 @@ class NotFoundError(ExtrabertError, FileNotFoundError):
     """A file, folder or hub repository is missing or out of reach."""
 
 
+class DivergedError(ExtrabertError, ArithmeticError):
+    """Training gives nothing but gradients that are not finite."""
+
+
 def listing(values: Iterable[object], most: int = 20) -> str:
     """Quote values for a message, cutting a long list short."""
     shown = [quoted(value) for value in islice(values, most + 1)]

@@ -12,6 +12,10 @@ from tests.support import VOCABULARY, three_tasks
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="how many times the resume test kills its run")
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request):
     return request.param

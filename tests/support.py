@@ -1,9 +1,12 @@
 """Small data and helpers that tests share."""
 
+import os
 import random
+import socket
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -13,6 +16,7 @@ from extrabert.data import Example
 
 ROOT = Path(__file__).parent.parent
 SMALL = "google/bert_uncased_L-2_H-128_A-2"
+ON_LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
 GOOD = ["good", "great", "fine", "lovely"]
 BAD = ["bad", "awful", "dull", "poor"]
 PLAIN = ["the", "a", "cat", "dog", "film", "was", "is", "very", "naps", "runs", "and", "it"]
@@ -58,7 +62,63 @@ def encode(model, data):
 
 
 def train(model, data, epochs=1, strategy=None, **settings):
-    return eb.MultiTaskTrainer(model, strategy, progress=False, **settings).fit(data, epochs=epochs)
+    for_fit = {key: settings.pop(key) for key in ("max_steps", "minutes", "checkpoint", "resume") if key in settings}
+    return eb.MultiTaskTrainer(model, strategy, progress=False, **settings).fit(data, epochs, **for_fit)
+
+
+def every_strategy():
+    """By name. Those from TorchJD come only where it is installed."""
+    ours = {
+        "sum": eb.Sum(),
+        "sequential": eb.Sequential(),
+        "projection": eb.PCGrad(main="mood"),
+        "all pairs": eb.PCGrad(),
+        "uncertainty": eb.Uncertainty(),
+    }
+    return ours | ({name: eb.TorchJD(name) for name in ("UPGrad", "GradVac")} if find_spec("torchjd") else {})
+
+
+def with_dev(data):
+    return {name: eb.data.Splits(examples, examples[:5]) for name, examples in data.items()}
+
+
+class AtStep(eb.Callback):
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def on_step(self, step, progress):
+        if step == self.step:
+            self.action()
+
+
+def start_processes(count, *arguments, **options):
+    """Start Python as torchrun would, but with no supervisor to end the others when one dies."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    shared = ON_LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(count)}
+    return [
+        subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+        for rank in range(count)
+    ]
+
+
+def finish(started):
+    """Each process's exit status and output."""
+    try:
+        outputs = [process.communicate(timeout=200)[0] for process in started]
+    finally:
+        for process in started:
+            process.kill()
+    return [(process.returncode, output) for process, output in zip(started, outputs, strict=True)]
 
 
 def snapshot(module):

@@ -1,1 +1,29 @@
-def main(): ...
+"""The `extrabert` command. Each subcommand imports the library only when it runs, so that `--help` is quick."""
+
+import click
+
+from extrabert import __version__
+from extrabert.cli.console import Commands
+from extrabert.cli.demo import demo
+from extrabert.cli.evaluate import evaluate
+from extrabert.cli.inspect import inspect
+from extrabert.cli.predict import predict
+from extrabert.cli.train import train
+
+
+@click.group(
+    "extrabert",
+    cls=Commands,
+    commands=[train, predict, evaluate, inspect, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Train one BERT encoder on many tasks at once, from plain labelled files.
+
+    \b
+      extrabert train tickets.csv ratings.xlsx --out model
+      extrabert predict model new.csv --out answers.csv
+
+    The exit status is 0 on success, 1 for bad input or a failed run, 2 for wrong usage and 130 after Ctrl-C.
+    """

@@ -6,7 +6,8 @@ from statistics import mean
 from typing import Any, Literal
 
 from extrabert.data import limits
-from extrabert.data.table import Layout, Table, as_text, fold
+from extrabert.data.example import Example
+from extrabert.data.table import Layout, Row, Table, as_text, fold
 from extrabert.errors import InputError, listing, quoted, require
 
 Column = str | int
@@ -33,15 +34,21 @@ class Columns:
     label: int | None
     id: int | None
 
+    def example(self, table: Table, row: Row) -> Example:
+        """A row's texts alone."""
+        number, cells = row
+        text_pair = None if self.text_pair is None else text_cell(table, number, cells[self.text_pair])
+        return Example(text_cell(table, number, cells[self.text]), text_pair, origin=table.place(number))
 
-def layout_for(text: Column | None, *, long_rows: bool = False) -> Layout:
+
+def layout_for(text: Column | None, *, long_rows: bool = False, plain_lines: bool = False) -> Layout:
     def names_text(cell: str) -> bool:
         if isinstance(text, str):
             return len(cell) < len(text) + 50 and _bare(cell) == _bare(text) and (_bare(text) != "" or cell == text)
         known = f"{_TEXTS}|{'|'.join(first for first, _ in _PAIRS)}"
         return len(cell) < 50 and re.fullmatch(known, _bare(cell)) is not None
 
-    return Layout(names_text, by_position=isinstance(text, int), long_rows=long_rows)
+    return Layout(names_text, by_position=isinstance(text, int), long_rows=long_rows, plain_lines=plain_lines)
 
 
 def choose_columns(
@@ -69,6 +76,9 @@ def choose_columns(
             found["label"] = labels[0]
         elif labels and (text is None or _named(free, _LABELS)):
             raise _unclear(table, "label", "Name it with label=, or pass label=False if there is none.")
+    if "label" in found and table.header and re.fullmatch(_IDS, _bare(name := table.header[found["label"]])):
+        values = _values(table, found["label"])
+        require(len(set(values)) < len(values), f"{table.name}: {name!r} holds ids. Name the labels with label=.")
     return Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"))
 
 

@@ -16,9 +16,12 @@ _BETWEEN_VALUES = re.compile(r"[\s,]*")
 def read_json(name: str, lines: Iterable[str]) -> Table:
     values = _values(name, iter(lines))
     first, second = next(values), next(values, None)
-    if second is not None:
-        return from_records(name, chain([first, second], values), "line")
-    return from_records(name, enumerate(_records_of(name, first[1]), 1), "record")
+    if second is None:
+        table = from_records(name, enumerate(_records_of(name, first[1]), 1), "record")
+    else:
+        table = from_records(name, chain([first, second], values), "line")
+    table.is_json = True
+    return table
 
 
 def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:

@@ -27,8 +27,9 @@ def label_key(label: Any) -> Any:
     return _number(spelling, ".") if _NUMBERS["."].fullmatch(spelling) else spelling
 
 
-def is_number(spelling: str) -> bool:
-    return any(pattern.fullmatch(spelling) for pattern in _NUMBERS.values())
+def looks_numeric(spelling: str) -> bool:
+    """Whether it is a number, perhaps with a currency or percent sign."""
+    return any(pattern.fullmatch(spelling.strip("%$€£¥ \xa0")) for pattern in _NUMBERS.values())
 
 
 def interpret(
@@ -70,7 +71,9 @@ def merges(label_of: Mapping[str, Any]) -> list[str]:
     for spelling, label in label_of.items():
         spellings[label].append(spelling)
     merged = [f"{listing(alike)} as {quoted(label)}" for label, alike in spellings.items() if len(alike) > 1]
-    return merged if len(merged) <= 20 else [*merged[:20], f"{len(merged) - 20} more"]
+    # Scores written with more or fewer zeros are many and dull.
+    most = 3 if any(isinstance(label, float) for label in spellings) else len(merged)
+    return merged if len(merged) <= most else [*merged[:most], f"and {len(merged) - most} more"]
 
 
 def _as_numbers(

@@ -45,7 +45,14 @@ def read(
     """
     require_choice("decimal mark", decimal, [None, ".", ","])
     with open_table(source, layout_for(text), encoding, sheet) as table:
-        return examples_of(table, choose_columns(table, text, text_pair, label, id), labels, missing, decimal)
+        columns = choose_columns(table, text, text_pair, label, id)
+        guessed = {"text": text is None, "text_pair": text_pair is None, "label": label is None}
+        names = {role: table.header[at] for role, at in vars(columns).items() if guessed.get(role) and at is not None}
+        if any(role != name for role, name in names.items()):
+            table.notes.append(
+                f"{table.name}: took {', '.join(f'{name!r} as {role}' for role, name in names.items())}."
+            )
+        return examples_of(table, columns, labels, missing, decimal)
 
 
 def examples_of(

@@ -8,7 +8,6 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -34,9 +33,7 @@ def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: 
         except LookupError as error:
             raise InputError(f"Unknown encoding {encoding!r}. Give a name like 'utf-8' or 'shift_jis'.") from error
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if not path.exists() or path.is_dir():
-            raise NotFoundError(f"{path} is {'a folder' if path.is_dir() else 'missing'}. Give the path of a file.")
+        path = _existing_file(source)
         with path.open("rb") as file:
             yield (
                 _from_file(path, file, layout, encoding, sheet)
@@ -47,6 +44,19 @@ def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: 
         yield _from_pipe(source, layout, encoding)
     else:
         yield from_records("the table", enumerate(_records(source)), "row")
+
+
+def read_text(source: str | Path) -> str:
+    """A small file's text, decoded as a table's is."""
+    data = _existing_file(source).read_bytes()
+    return data.decode(_detect_encoding(str(source), data)).removeprefix("\ufeff")
+
+
+def _existing_file(source: Any) -> Path:
+    path = Path(source).expanduser()
+    if not path.exists() or path.is_dir():
+        raise NotFoundError(f"{path} is {'a folder' if path.is_dir() else 'missing'}. Give the path of a file.")
+    return path
 
 
 def _from_file(path: Path, file: IO[bytes], layout: Layout, encoding: str | None, sheet: str | None) -> Table:
@@ -67,7 +77,9 @@ def _from_file(path: Path, file: IO[bytes], layout: Layout, encoding: str | None
         with opener(path, "rt", encoding=encoding, errors="surrogateescape") as text:
             yield from _checked_lines(name, text)
 
-    return _from_text(name, lines(), lines, layout)
+    table = _from_text(name, lines(), lines, layout)
+    table.from_spreadsheet = magic.startswith(codecs.BOM_UTF8) or codecs.lookup(encoding).name != "utf-8"
+    return table
 
 
 def _from_pipe(stream: Any, layout: Layout, encoding: str | None) -> Table:
@@ -88,6 +100,8 @@ def _decoded(name: str, stream: Any, encoding: str | None) -> Iterator[str]:
 
 
 def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) -> Table:
+    if layout.plain_lines:
+        return Table(name, ["text"], ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1)))
     opening = "".join(islice(filter(str.strip, preview()), 2))
     if re.match(r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening):
         return read_json(name, lines)
@@ -96,7 +110,7 @@ def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) 
 
 def _checked_lines(name: str, text: Any) -> Iterator[str]:
     try:
-        for number, line in enumerate(iter(partial(text.readline, limits.UNPACKED_BYTES), ""), 1):
+        for number, line in enumerate(text, 1):
             if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
                 raise InputError(f"{name}, line {number}: {_WRONG_ENCODING}")
             yield line.removeprefix("\ufeff")

@@ -28,6 +28,7 @@ class Table:
         sample: The first rows, from which columns are recognised. `rows` gives them too.
         unit: What a row's number counts.
         separator: Between the fields of a delimited file.
+        from_spreadsheet: The file is a workbook, or is encoded as only spreadsheets do it.
     """
 
     name: str
@@ -36,6 +37,8 @@ class Table:
     unit: str = "line"
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    is_json: bool = False
+    from_spreadsheet: bool = False
     sample: list[Row] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,11 +63,13 @@ class Layout:
         names_text: Whether a header cell names the column of texts.
         by_position: Columns are chosen by position, so there is no header unless the first row plainly is one.
         long_rows: Cells past the usual width are ignored instead of refused.
+        plain_lines: It is no grid at all: each line is one text.
     """
 
     names_text: Callable[[str], bool]
     by_position: bool = False
     long_rows: bool = False
+    plain_lines: bool = False
 
     def is_header(self, cells: list[Any]) -> bool:
         return any(isinstance(cell, str) and self.names_text(cell) for cell in cells)

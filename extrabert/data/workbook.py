@@ -30,6 +30,7 @@ def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None)
     require(len(likely) == 1, f"{name} has several sheets: {listing(likely)}. Choose one with sheet=.")
     place = name if len(filled) == 1 else f"{name}, sheet {likely[0]!r}"
     table = from_grid(place, enumerate(grids[likely[0]], 1), layout, "row")
+    table.from_spreadsheet = True
     if len(filled) > 1:
         table.notes.append(f"{name}: read the sheet {likely[0]!r} and no other.")
     return table

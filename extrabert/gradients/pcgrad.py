@@ -1,4 +1,4 @@
-"""Gradient surgery that protects one task."""
+"""Gradient surgery."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,24 +14,44 @@ from extrabert.gradients.strategy import Strategy, register_strategy
 @register_strategy("pcgrad")
 @dataclass
 class PCGrad(Strategy):
-    """Projection onto a main task: the paper's phase 6, after Yu et al. 2020.
+    """Removes the conflicts between the tasks' gradients (Yu et al. 2020).
 
-    Each other task's gradient `g` that conflicts with the main gradient `m` becomes `g - (g . m / |m|^2) m`, and the
-    update is the mean of all of them. In a step without the main task, or with `m = 0`, that is the plain mean.
+    With a `main` task it is the paper's phase 6. Each other gradient `g` that conflicts with the main gradient `m`
+    becomes `g - (g . m / |m|^2) m`, and the update is the mean of all of them. In a step without the main task, or with
+    `m = 0`, that is the plain mean.
+
+    Without one it is the original method: each gradient is projected off every other, in a random order, and the update
+    is their sum.
 
     >>> PCGrad(main="sentiment")
     """
 
-    main: str
+    main: str | None = None
 
     def plan(self, sizes: Mapping[str, int], batch_size: int, epoch: int, epochs: int) -> list[Step]:
-        require_choice("main task", self.main, sizes)
+        if self.main is not None:
+            require_choice("main task", self.main, sizes)
         return super().plan(sizes, batch_size, epoch, epochs)
 
     def weigh(self, tasks: Sequence[str], gram: Tensor, losses: Tensor) -> Tensor:
+        if self.main is None:
+            return torch.stack([_off_all_others(task, gram) for task in range(len(tasks))]).sum(0)
         weights = gram.new_ones(len(tasks))
         if self.main in tasks:
             main = tasks.index(self.main)
-            conflict = (-gram[main]).clamp(min=0).sum()
-            weights[main] += torch.where(gram[main, main] > 0, conflict / gram[main, main], 0)
+            weights[main] += _correction(gram[main], gram[main, main]).sum()
         return weights / len(tasks)
+
+
+def _off_all_others(task: int, gram: Tensor) -> Tensor:
+    """One task's projected gradient, as weights on the original ones."""
+    weights = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)[task]
+    for other in torch.randperm(len(gram)).tolist():
+        if other != task:
+            weights[other] += _correction(gram[other] @ weights, gram[other, other])
+    return weights
+
+
+def _correction(dot_product: Tensor, squared_norm: Tensor) -> Tensor:
+    """How much of a gradient to add to another, so that the two no longer conflict."""
+    return torch.where(squared_norm > 0, (-dot_product).clamp(min=0) / squared_norm, 0)

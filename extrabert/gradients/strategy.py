@@ -1,7 +1,7 @@
 """The contract of a strategy, and the plain sum that is its default behaviour."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from torch import Tensor
 
@@ -38,11 +38,30 @@ class Strategy:
     def weigh(self, tasks: Sequence[str], gram: Tensor, losses: Tensor) -> Tensor:
         """Return a weight for the encoder gradient of each of the step's K tasks.
 
+        torch's random numbers are seeded for the step, and are the same in every process.
+
         Args:
             gram: The (K, K) dot products of those gradients.
             losses: The K mean losses.
         """
         return gram.new_ones(len(tasks))
+
+    def reset(self) -> None:
+        """Forget any state. The trainer calls this as a run begins."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The state that a checkpoint must keep."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Take back what `state_dict` gave, with the tensors on the host."""
+
+    def describe(self) -> str:
+        """The class and its arguments. A run resumes only under a strategy that describes itself the same way."""
+        arguments = {field.name: getattr(self, field.name) for field in fields(self)}
+        if "__dataclass_fields__" not in vars(type(self)):
+            arguments |= {k: v for k, v in vars(self).items() if k[0] != "_" and isinstance(v, str | int | float)}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
 
     @property
     def needs_task_gradients(self) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from extrabert import hub
-from extrabert.atomic import committed
+from extrabert import hub, processes
+from extrabert.atomic import committed, replacing_files
 from extrabert.errors import InputError, NotFoundError
 from extrabert.model.hardware import HOST
 
@@ -41,6 +41,17 @@ def find_checkpoint(name: str | Path, revision: str | None, *more_files: str) ->
         # Most repositories hold both formats, so the old one is fetched only when it is the only one.
         folder = hub.download(name, [*_TEXT_FILES, *more_files, "pytorch_model*.bin*"], revision=revision)
     return folder
+
+
+def save_folder(folder: str | Path, write_files: Callable[[Path], None]) -> None:
+    """Replace the files that `write_files` writes, all or none, from the first process alone."""
+    path = Path(folder).expanduser()
+
+    def save() -> None:
+        with replacing_files(path) as staging:
+            write_files(staging)
+
+    processes.write_once(path, save)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint as recomputed
 
-from extrabert.atomic import committed, replacing_files
+from extrabert.atomic import committed
 from extrabert.data.example import Input, as_examples, in_chunks
 from extrabert.errors import InputError, require, require_choice, require_count
 from extrabert.model import checkpoint, hardware, weight_names
@@ -37,7 +38,9 @@ class BertEncoder(nn.Module):
         require_choice("precision", precision, ["auto", *hardware.PRECISIONS])
         self.config = config
         self.tokenizer = tokenizer
-        self._asked_precision = precision
+        self.name = "a new encoder"
+        self.asked_precision = precision
+        self.activation_checkpointing = False
         self.embeddings = Embeddings(config)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
         self.pooler = nn.Linear(config.hidden_size, config.hidden_size) if pooler else None
@@ -59,6 +62,7 @@ class BertEncoder(nn.Module):
         Args:
             device: "auto" takes CUDA where there is one.
             precision: Of the matrix products. "auto" takes "bf16" where the hardware has it, and "fp32" elsewhere.
+                "fp16" is for GPUs without bf16.
             frozen: Train only the heads.
             max_length: Tokens at which a text is cut. The default is all that the checkpoint has positions for.
             dropout: Replaces the checkpoint's hidden and attention dropout rates.
@@ -77,12 +81,12 @@ class BertEncoder(nn.Module):
         with torch.device("meta"):
             encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(stored))
         encoder.load_state_dict(weight_names.from_foreign(stored, encoder.state_dict()), assign=True)
+        encoder.name = str(name)
         return encoder.to(chosen_device).freeze(frozen).eval()
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write a standard checkpoint, which `transformers.AutoModel` and `AutoTokenizer` open too."""
-        with replacing_files(Path(folder).expanduser()) as staging:
-            self.write_files(staging)
+        checkpoint.save_folder(folder, self.write_files)
 
     def write_files(self, folder: Path) -> None:
         checkpoint.write_json(folder / checkpoint.CONFIG_FILE, self.config.to_json())
@@ -99,7 +103,7 @@ class BertEncoder(nn.Module):
 
     @property
     def precision(self) -> str:
-        return hardware.choose_precision(self._asked_precision, self.device)
+        return hardware.choose_precision(self.asked_precision, self.device)
 
     @property
     def frozen(self) -> bool:
@@ -123,7 +127,10 @@ class BertEncoder(nn.Module):
             hidden = self.embeddings(batch)
             *lower_layers, last_layer = self.layers
             for layer in lower_layers:
-                hidden = layer(hidden, batch.attention)
+                if self.activation_checkpointing and torch.is_grad_enabled():
+                    hidden = recomputed(layer, hidden, batch.attention, use_reentrant=False)
+                else:
+                    hidden = layer(hidden, batch.attention)
             rows = last_layer(hidden, batch.read_attention, batch.read_rows)
         return batch.pool(rows.float())
 

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from extrabert import processes
 from extrabert.errors import InputError, require, require_choice
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 HOST = torch.device("cpu")
 
 
@@ -21,8 +22,13 @@ def choose_device(device: str | torch.device) -> torch.device:
     except RuntimeError as error:
         raise InputError(f"Unknown device {device!r}. Use 'auto', 'cpu', 'cuda' or 'cuda:N'.") from error
     if chosen.type == "cuda":
+        if chosen.index is None and (local_rank := processes.local_rank()) is not None:
+            chosen = torch.device("cuda", local_rank)
         count = torch.cuda.device_count()
-        require((chosen.index or 0) < count, f"No device {device!r}: torch sees {count} GPUs. Use device='auto'.")
+        require(
+            (chosen.index or 0) < count,
+            f"No device {chosen}: torch sees {count} GPUs. Use device='auto', and at most one process for each GPU.",
+        )
     return chosen
 
 
@@ -46,6 +52,11 @@ def has_flash_attention(device: torch.device, precision: str, head_size: int) ->
 def tokens_per_prediction_pass(device: torch.device) -> int:
     """A CPU is fastest while activations stay in its cache; a GPU needs many rows to be busy."""
     return 2048 if device == HOST else 32768
+
+
+def activation_bytes(device: torch.device) -> int:
+    """The memory that one training pass may fill with activations."""
+    return torch.cuda.get_device_properties(device).total_memory // 3 if device.type == "cuda" else 4_500_000_000
 
 
 def to_device(values: ArrayLike, device: torch.device) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """Sequences laid end to end with no padding: the only layout that the encoder knows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -56,6 +56,19 @@ def pack(sequences: Sequence[Tokens], device: torch.device, *, flash: bool) -> P
         span_of_row=to_device(span_of_row, device),
         span_lengths=to_device(span_lengths, device),
     )
+
+
+def without_repeats(sequences: Sequence[Tokens]) -> tuple[list[Tokens], list[int]]:
+    """Merge equal sequences. Also return, for each span of the given ones, its place among the merged ones' spans."""
+    keys = [(tokens.ids.tobytes(), tokens.second_start) for tokens in sequences]
+    spans: dict[tuple[bytes, int], dict[tuple[int, int], None]] = {}
+    for key, tokens in zip(keys, sequences, strict=True):
+        spans.setdefault(key, {}).update(dict.fromkeys(tokens.spans))
+    place_of = {read: place for place, read in enumerate((key, span) for key in spans for span in spans[key])}
+    merged = [
+        replace(tokens, spans=tuple(spans[key])) for key, tokens in dict(zip(keys, sequences, strict=True)).items()
+    ]
+    return merged, [place_of[key, span] for key, tokens in zip(keys, sequences, strict=True) for span in tokens.spans]
 
 
 def passes_by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

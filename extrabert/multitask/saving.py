@@ -1,6 +1,6 @@
 """A saved model's own two files, which lie beside a standard encoder checkpoint."""
 
-from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from extrabert.atomic import committed
 from extrabert.errors import InputError, NotFoundError, require
 from extrabert.model import checkpoint
 from extrabert.multitask import recipes
+from extrabert.multitask.scores import Scores
 from extrabert.tasks import Task
 
 FORMAT_VERSION = 1
@@ -16,15 +17,26 @@ TASKS_FILE = "extrabert.json"
 HEADS_FILE = "heads.safetensors"
 
 
-def write_tasks(folder: Path, tasks: Mapping[str, Task], max_length: int, heads: nn.Module) -> None:
-    described = {name: recipes.to_json(task) for name, task in tasks.items()}
-    content = {"format_version": FORMAT_VERSION, "max_length": max_length, "tasks": described}
+@dataclass(frozen=True)
+class Description:
+    tasks: dict[str, Task]
+    """In the order of their heads."""
+    max_length: int
+    scores: Scores | None
+
+
+def write(folder: Path, description: Description, heads: nn.Module) -> None:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "max_length": description.max_length,
+        "tasks": {name: recipes.to_json(task) for name, task in description.tasks.items()},
+        "scores": description.scores and asdict(description.scores),
+    }
     checkpoint.write_json(folder / TASKS_FILE, content)
     checkpoint.write_tensors(folder / HEADS_FILE, heads.state_dict())
 
 
-def read_tasks(folder: Path) -> tuple[dict[str, Task], int]:
-    """Return the tasks, in the order of their heads, and the length at which the model cuts texts."""
+def read_description(folder: Path) -> Description:
     path = committed(folder, TASKS_FILE)
     if not path.exists():
         raise NotFoundError(
@@ -35,7 +47,8 @@ def read_tasks(folder: Path) -> tuple[dict[str, Task], int]:
     with checkpoint.reading(path, KeyError, TypeError, AttributeError):
         version = stored["format_version"]
         require(version == FORMAT_VERSION, f"{path} has format version {version}. Upgrade extrabert to open it.")
-        return {name: recipes.from_json(task) for name, task in stored["tasks"].items()}, stored["max_length"]
+        tasks = {name: recipes.from_json(task) for name, task in stored["tasks"].items()}
+        return Description(tasks, stored["max_length"], stored["scores"] and Scores(**stored["scores"]))
 
 
 def read_heads(folder: Path, heads: nn.Module) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Scores:
-    """
+    """The result of `evaluate_all`.
+
     Attributes:
         tasks: Each task's named scores. `scores[task]` gives them too.
         overall: The paper's overall score: the mean over the tasks of accuracy, or of (1 + Pearson r) / 2.

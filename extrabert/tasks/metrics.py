@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 
-def confusion(true: Sequence[int], predicted: Sequence[int], classes: int) -> NDArray[np.int64]:
-    """Counts with a row for each true class and a column for each predicted one."""
-    cells = np.asarray(true) * classes + np.asarray(predicted)
-    return np.bincount(cells, minlength=classes * classes).reshape(classes, classes)
-
-
-def class_scores(counts: NDArray[np.int64]) -> dict[str, float]:
-    right, true, predicted = counts.diagonal(), counts.sum(1, dtype=float), counts.sum(0, dtype=float)
+def class_scores(true_classes: Sequence[int], predicted_classes: Sequence[int], classes: int) -> dict[str, float]:
+    hits = np.compress(np.equal(true_classes, predicted_classes), true_classes)
+    right, true, predicted = (
+        np.bincount(values, minlength=classes).astype(float) for values in (hits, true_classes, predicted_classes)
+    )
     total = true.sum()
     present = true + predicted > 0
     spread = np.sqrt((total**2 - true @ true) * (total**2 - predicted @ predicted))

@@ -1,10 +1,11 @@
 """A number for each text or pair."""
 
+import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +13,8 @@ from torch import Tensor
 from extrabert.data import Example
 from extrabert.errors import InputError, quoted, require
 from extrabert.tasks import metrics
-from extrabert.tasks.task import Encoded, Task, register_task
+from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Points, Rows
+from extrabert.tasks.task import Answer, Encoded, Task, Use, register_task
 
 
 @register_task("regression")
@@ -36,6 +38,7 @@ class Regression(Task):
     raw_loss: bool = False
     center: float | None = None
     scale: float | None = None
+    lower_is_better: ClassVar[tuple[str, ...]] = ("mean_error",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,6 +46,13 @@ class Regression(Task):
         require(low < high, f"A range needs low below high, but got {self.low} and {self.high}.")
         require(self._bounded or not self.sigmoid, "sigmoid=True needs a range, as in Regression(0, 5, sigmoid=True).")
         require(self.scale is None or self.scale > 0, f"scale must be above 0, not {self.scale}.")
+
+    @classmethod
+    def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
+        # Labels that are no numbers are left for `check`, which says where they are.
+        values = {float(e.label) for e in examples if isinstance(e.label, Real) and math.isfinite(e.label)}
+        require(len(values) != 1, "every example has the same label. Add examples with other values.")
+        return cls(**{"low": min(values, default=None), "high": max(values, default=None), **options})
 
     @property
     def outputs(self) -> int:
@@ -54,12 +64,18 @@ class Regression(Task):
         spread = float(labels.std()) if np.ptp(labels) > 0 else self._scale
         return replace(super().fit(examples), center=center, scale=self.scale or spread)
 
+    def check(self, example: Example, use: Use) -> None:
+        super().check(example, use)
+        low, high = self._range
+        # New data may well pass a range that was taken from the training labels, and can still be scored.
+        if use == "train" and not low <= example.label <= high:
+            raise InputError(
+                f"its label {example.label} is outside the range {low:g} to {high:g}. Correct one of them."
+            )
+
     def target(self, label: Any) -> np.float32:
         if not (isinstance(label, Real) and math.isfinite(label)):
             raise InputError(f"its label {quoted(label)} is not a finite number. Correct it, or use Classification.")
-        low, high = self._range
-        if not low <= float(label) <= high:
-            raise InputError(f"its label {label} is outside the range {low:g} to {high:g}. Correct it or the range.")
         return np.float32((float(label) - self._center) / self._scale)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -74,6 +90,23 @@ class Regression(Task):
 
     def headline(self, scores: Mapping[str, float]) -> float:
         return (1 + scores["pearson"]) / 2
+
+    def describe(self) -> str:
+        return "regression from {:,.10g} to {:,.10g}".format(*self._range)
+
+    def stratum(self, label: Any) -> Hashable:
+        return min(max(round(float(self.target(label))), -2), 2)
+
+    def baseline(self, labels: Sequence[Any]) -> Any:
+        return float(np.mean(labels))
+
+    def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
+        rows = [(e.texts, float(e.label), value) for e, (value, _) in zip(dev, answers, strict=True)]
+        worst = heapq.nlargest(MISTAKES_SHOWN, rows, key=lambda row: abs(row[1] - row[2]))
+        return [
+            Points("Predicted against true values", [row[1] for row in rows], [row[2] for row in rows]),
+            Rows("The largest errors", ["Text", "True", "Predicted"], worst),
+        ]
 
     def _standardised(self, outputs: Tensor) -> Tensor:
         values = outputs.squeeze(1)

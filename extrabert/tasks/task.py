@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +15,11 @@ from extrabert.errors import InputError, quoted, require
 from extrabert.heads import Linear, TaskHead
 from extrabert.model import BertEncoder, Tokenizer, Tokens
 from extrabert.registry import Registry
+from extrabert.tasks.findings import Finding
+
+Use = Literal["predict", "score", "train"]
+Answer = tuple[Any, float | None]
+"""A prediction and its confidence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +55,13 @@ class Task(ABC):
         head: The recipe for the task's own layers.
         weight: Multiplies the task's loss.
         pairs: Whether the inputs are pairs of texts. By default, the training examples settle it.
+        lower_is_better: The names of the scores that are errors.
     """
 
     head: TaskHead = field(default_factory=Linear)
     weight: float = 1.0
     pairs: bool | None = None
+    lower_is_better: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         require(isinstance(self.head, TaskHead), f"head must be like eb.heads.MLP(), not {quoted(self.head)}.")
@@ -86,20 +93,29 @@ class Task(ABC):
         """The task's term in the overall score, from 0 to 1. By default it is the first score."""
         return next(iter(scores.values()))
 
+    @classmethod
+    def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
+        """Make the task for `eb.train`, taking from the labelled examples any argument that `options` lacks."""
+        return cls(**options)
+
+    @property
+    def takes_pairs(self) -> bool | None:
+        """None while that is not settled."""
+        return self.head.siamese or self.pairs
+
     def fit(self, examples: Sequence[Example]) -> Self:
         """Return a copy with the values that the training examples settle. Values settled earlier stay."""
         return self if self.pairs is not None else replace(self, pairs=self.head.siamese or examples[0].is_pair)
 
-    def check(self, example: Example, *, labelled: bool) -> None:
+    def check(self, example: Example, use: Use) -> None:
         """Raise `InputError` if the example does not suit this task."""
-        wants_pair = self.head.siamese or self.pairs
-        if wants_pair is not None and example.is_pair != wants_pair:
+        if self.takes_pairs is not None and example.is_pair != self.takes_pairs:
             raise InputError(
                 "it is a single text, but the task takes pairs. Give (text, text_pair)."
-                if wants_pair
+                if self.takes_pairs
                 else "it is a pair, but the task takes single texts. Give one string for each example."
             )
-        if labelled:
+        if use != "predict":
             require(example.label is not None, "it has no label. Unlabelled examples can only go to predict.")
             self.target(example.label)
 
@@ -123,6 +139,26 @@ class Task(ABC):
     def build(self, encoder: BertEncoder) -> nn.Module:
         """Make the task's layers. They may share a weight with the encoder."""
         return self.head.build(encoder.width, self.outputs)
+
+    def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
+        """Each answer's probability, for a kind that has one."""
+        return [None] * len(encoded)
+
+    def describe(self) -> str:
+        """What the task does, in a line."""
+        return TASKS.name_of(self)
+
+    def stratum(self, label: Any) -> Hashable:
+        """A dev set that is held out keeps the shares of the labels that differ in this."""
+        return None
+
+    def baseline(self, labels: Sequence[Any]) -> Any:
+        """The best constant answer for these training labels, or None if the kind has none."""
+        return None
+
+    def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
+        """What the report shows about the answers to the dev examples."""
+        return []
 
 
 TASKS: Registry[Task] = Registry("task", Task)

@@ -1,6 +1,8 @@
-"""Training: sampling, the step, the optimiser, the loop and its report."""
+"""Training: sampling, the step, the loop, resuming, reports, and `train`."""
 
+from extrabert.training.callbacks import Callback, JsonLinesLog, TensorBoard
+from extrabert.training.one_call import train
 from extrabert.training.report import Report
 from extrabert.training.trainer import MultiTaskTrainer
 
-__all__ = ["MultiTaskTrainer", "Report"]
+__all__ = ["Callback", "JsonLinesLog", "MultiTaskTrainer", "Report", "TensorBoard", "train"]

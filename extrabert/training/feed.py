@@ -10,25 +10,24 @@ from numpy.typing import NDArray
 from extrabert.data import Example, Splits
 from extrabert.errors import require
 from extrabert.model import Tokenizer
-from extrabert.multitask.model import Data, check_examples
+from extrabert.multitask.model import Data, check_examples, dev_of, train_of
 from extrabert.tasks import Encoded, Task
 
 
 class Feed:
-    """
+    """Every process holds the same feeds and draws the same examples.
+
     Attributes:
         task: The task, fitted to the training examples.
         drawn: How many examples have been drawn. With the seed, it fixes all the draws to come.
     """
 
     def __init__(self, name: str, task: Task, data: Data, dev: Data | None, tokenizer: Tokenizer, seed: int) -> None:
-        train = list(check_examples(name, task, data.train if isinstance(data, Splits) else data, labelled=True))
-        require(train, f"Task {name!r} has no training examples. Give it some, or leave it out of the data.")
-        self.task = task.fit(train)
+        self.task = fitted(name, task, train_of(data))
         if dev is None:
             dev = data if isinstance(data, Splits) else ()
-        self.train = self._checked(name, train)
-        self.dev = self._checked(name, dev.dev if isinstance(dev, Splits) else dev)
+        self.train = list(check_examples({name: self.task}, train_of(data), "train"))
+        self.dev = list(check_examples({name: self.task}, dev_of(dev), "score"))
         self.encoded_train = self.task.encode(self.train, tokenizer, labelled=True)
         self.encoded_dev = self.task.encode(self.dev, tokenizer, labelled=False)
         self.drawn = 0
@@ -45,5 +44,8 @@ class Feed:
     def _shuffle(self, lap: int) -> NDArray[np.int64]:
         return np.random.default_rng([*self._key, lap]).permutation(len(self.train))
 
-    def _checked(self, name: str, examples: Sequence[Example]) -> list[Example]:
-        return list(check_examples(name, self.task, examples, labelled=True))
+
+def fitted(name: str, task: Task, examples: Sequence[Example]) -> Task:
+    checked = list(check_examples({name: task}, examples, "train"))
+    require(checked, f"Task {name!r} has no training examples. Give it some, or leave it out of the data.")
+    return task.fit(checked)

@@ -1,46 +1,97 @@
-"""AdamW with warm-up, decay and clipping."""
+"""AdamW with warm-up, decay, clipping and loss scaling. It skips a step whose gradient is not finite."""
 
 import math
+from collections.abc import Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from extrabert.multitask import MultiTaskModel
 from extrabert.training.settings import Settings
 
+_FIRST_LOSS_SCALE = 2.0**14
+_STEPS_TO_DOUBLE_SCALE = 1000
+
 
 class Optimizer:
+    """All its counters are tensors on the model's device, so that an update never waits for the device.
+
+    Attributes:
+        loss_scale: What the loss must be multiplied by. It is 1, except in fp16.
+        skipped, skipped_in_a_row: Steps whose gradient was not finite.
+    """
+
     def __init__(self, model: MultiTaskModel, settings: Settings) -> None:
         self.settings = settings
-        encoder_rate = settings.learning_rate or default_learning_rate(model.encoder.width)
-        head_rate = settings.head_learning_rate or 10 * encoder_rate
-        if model.encoder.frozen:
-            head_rate = settings.head_learning_rate or settings.learning_rate or 1e-3
-        in_encoder = set(model.encoder.parameters())
-        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-
+        self.parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        rate_of = peak_rates(model, settings)
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-        for parameter in self.parameters:
-            rate = encoder_rate if parameter in in_encoder else head_rate
+        for parameter in self.parameters.values():
             # Biases and norms' scales are not decayed.
-            groups.setdefault((rate, settings.weight_decay if parameter.ndim > 1 else 0.0), []).append(parameter)
+            decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+            groups.setdefault((rate_of[parameter], decay), []).append(parameter)
         self.adamw = torch.optim.AdamW(
             [{"params": group, "peak_lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
             fused=True,
         )
+        self._scales_loss = model.encoder.precision == "fp16"
+        first = [_FIRST_LOSS_SCALE if self._scales_loss else 1.0, 0, 0, 0]
+        self._counters = torch.tensor(first, dtype=torch.float64, device=model.encoder.device)
+        self.loss_scale, self.skipped, self.skipped_in_a_row, self._since_skip = self._counters
 
-    def update(self, progress: float) -> None:
-        """Clip and apply the gradients, at `progress` from 0 to 1 through the run. A weight without one stays put."""
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+    def update(self, progress: float) -> Tensor:
+        """Apply the gradients at `progress`, from 0 to 1, through the run, and return whether they were finite.
+
+        A weight without a gradient stays put: no decay, and no momentum.
+        """
+        gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
         if not gradients:
-            return
+            return self._counters.new_ones((), dtype=torch.bool)
         for group in self.adamw.param_groups:
             group["lr"] = group["peak_lr"] * self.settings.rate_factor(progress)
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
-        # The fused kernel divides by `grad_scale` as it reads, which saves clipping its own pass over the gradients.
-        vars(self.adamw)["grad_scale"] = (norm / (self.settings.clip_norm or math.inf)).clamp(min=1)
+        scaled_norm = nn.utils.get_total_norm(gradients, foreach=True)
+        finite = scaled_norm.isfinite()
+        # As under torch's GradScaler, the fused kernel divides and skips. So clipping needs no pass of its own.
+        divisor = torch.maximum(self.loss_scale, scaled_norm / (self.settings.clip_norm or math.inf))
+        vars(self.adamw).update(grad_scale=divisor.float(), found_inf=(~finite).float())
         self.adamw.step()
         self.adamw.zero_grad()
+        self._count(finite)
+        return finite
+
+    def state_dict(self) -> dict[str, Tensor]:
+        moments = {
+            f"{name}/{key}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self.adamw.state.get(parameter, {}).items()
+        }
+        return {"counters": self._counters, **moments}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._counters.copy_(state["counters"])
+        for path, value in state.items():
+            name, _, key = path.rpartition("/")
+            if name:
+                self.adamw.state[self.parameters[name]][key] = value.to(self._counters.device, copy=True)
+
+    def _count(self, finite: Tensor) -> None:
+        self.skipped += ~finite
+        self.skipped_in_a_row.add_(1).mul_(~finite)
+        if self._scales_loss:
+            self._since_skip.add_(1).mul_(finite)
+            calm = self._since_skip % _STEPS_TO_DOUBLE_SCALE == 0
+            self.loss_scale.mul_(torch.where(finite, 1.0 + calm, 0.5)).clamp_(2.0**-4, 2.0**24)
+
+
+def peak_rates(model: MultiTaskModel, settings: Settings) -> dict[nn.Parameter, float]:
+    encoder = model.encoder
+    encoder_rate = settings.learning_rate or default_learning_rate(encoder.width)
+    usual_head_rate = (settings.learning_rate or 1e-3) if encoder.frozen else 10 * encoder_rate
+    rates = dict.fromkeys(model.heads.parameters(), settings.head_learning_rate or usual_head_rate)
+    rates |= dict.fromkeys(encoder.parameters(), encoder_rate)
+    for depth, module in enumerate([*reversed(encoder.layers), encoder.embeddings]):
+        rates |= dict.fromkeys(module.parameters(), encoder_rate * settings.layer_decay**depth)
+    return rates
 
 
 def default_learning_rate(width: int) -> float:

@@ -1,54 +1,130 @@
 """What a training run did."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
 
 from extrabert.multitask import Scores
+from extrabert.tasks.findings import Concern, Finding
 
 
 @dataclass(frozen=True)
-class TaskUsage:
-    """
-    Attributes:
-        examples: The size of the training set.
-        drawn: Examples trained on, counting repeats.
-        never_seen: Training examples that no step took.
-        cut: Training and dev examples that were too long and lost their ends.
-    """
+class Losses:
+    """Each task's mean training loss over the steps that led up to `step`."""
 
-    examples: int
-    drawn: int
-    never_seen: int
-    cut: int
+    step: int
+    epoch: float
+    tasks: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Cosine:
+    """Between two tasks' encoder gradients in one step. Below 0, they conflict."""
+
+    step: int
+    first: str
+    second: str
+    value: float
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The state after `step` steps: each task's mean training loss since the last evaluation, and its dev scores."""
-
     step: int
     epoch: float
-    losses: dict[str, float]
-    scores: Scores | None
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    """One task's part in a run.
+
+    Attributes:
+        examples, dev_examples: The sizes of its training and dev sets.
+        drawn: Examples trained on, counting repeats.
+        never_seen: Training examples that no step took.
+        cut: Training and dev examples that were too long and lost their ends.
+        dev_in_training: Dev examples that are also in some task's training data, and so flatter the score.
+        baseline: The dev scores of always answering the training set's majority label or mean.
+    """
+
+    description: str
+    examples: int
+    dev_examples: int
+    drawn: int
+    never_seen: int
+    cut: int
+    dev_in_training: int
+    baseline: dict[str, float] | None
+    findings: list[Finding] = field(repr=False)
+
+    @property
+    def concerns(self) -> list[str]:
+        return [finding.text for finding in self.findings if isinstance(finding, Concern)]
+
+    def __str__(self) -> str:
+        counts = f"{self.examples:,} examples, {self.drawn:,} drawn, {self.never_seen:,} never seen, {self.cut:,} cut"
+        return f"{counts}; {self.dev_examples:,} dev examples, {self.dev_in_training:,} of them also in training data."
 
 
 @dataclass
 class Report:
-    """The result of `fit`. Printing it gives a short summary."""
+    """The result of `fit`. Printing it gives a short summary.
 
-    history: list[Evaluation] = field(default_factory=list)
-    usage: dict[str, TaskUsage] = field(default_factory=dict)
+    Attributes:
+        history: The dev scores at each evaluation.
+        best: The evaluation whose weights the model ended on.
+        skipped_steps: Steps whose gradient was not finite, and which changed nothing.
+        notes: What was decided on the user's behalf.
+    """
+
     steps: int = 0
     seconds: float = 0.0
+    skipped_steps: int = 0
+    history: list[Evaluation] = field(default_factory=list)
+    losses: list[Losses] = field(default_factory=list, repr=False)
+    cosines: list[Cosine] = field(default_factory=list, repr=False)
+    best: Evaluation | None = None
+    tasks: dict[str, TaskReport] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def scores(self) -> Scores | None:
         """The dev scores of the model as training left it, or None without dev data."""
-        return self.history[-1].scores if self.history else None
+        return self.best.scores if self.best else None
+
+    @property
+    def summary(self) -> str:
+        text = f"Trained for {self.steps:,} steps in {self.seconds:,.0f} s."
+        if self.skipped_steps:
+            text += f" Skipped {self.skipped_steps:,} whose gradient was not finite."
+        if self.best and self.best.step != self.steps:
+            text += f" Kept the weights of step {self.best.step:,}, which scored best on dev."
+        return text
 
     def __str__(self) -> str:
-        lines = [f"Trained for {self.steps:,} steps in {self.seconds:.0f} s."]
-        lines += [
-            f"{name}: {use.examples:,} examples, {use.drawn:,} drawn, {use.never_seen:,} never seen, {use.cut:,} cut."
-            for name, use in self.usage.items()
-        ]
-        return "\n".join(lines if self.scores is None else [*lines, "Dev scores:", str(self.scores)])
+        lines = [self.summary, *(f"{name}: {task}" for name, task in self.tasks.items())]
+        if self.scores:
+            lines += ["Dev scores:", str(self.scores)]
+        lines += [f"{name}: {concern}" for name, task in self.tasks.items() for concern in task.concerns]
+        return "\n".join(lines)
+
+    def curves_to_json(self) -> dict[str, Any]:
+        """The part that grows during a run, for a checkpoint."""
+        curves = {name: list(map(asdict, getattr(self, name))) for name in ("history", "losses", "cosines")}
+        return {"steps": self.steps, "seconds": self.seconds, **curves}
+
+    @classmethod
+    def from_curves(cls, stored: dict[str, Any]) -> Self:
+        return cls(
+            steps=stored["steps"],
+            seconds=stored["seconds"],
+            history=[Evaluation(**entry | {"scores": Scores(**entry["scores"])}) for entry in stored["history"]],
+            losses=[Losses(**entry) for entry in stored["losses"]],
+            cosines=[Cosine(**entry) for entry in stored["cosines"]],
+        )
+
+    def save_html(self, path: str | Path) -> None:
+        """Write one self-contained page. It quotes dev texts, so share it only where you would share them."""
+        from extrabert.training.page import save_page  # The page is built from this module's classes.
+
+        save_page(self, Path(path).expanduser())

@@ -1,67 +1,128 @@
 """The gradient of one optimiser step."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from extrabert import processes
 from extrabert.errors import require
 from extrabert.gradients import Strategy
 from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
-from extrabert.tasks import Encoded
-
-Batch = Mapping[str, Sequence[Encoded]]
+from extrabert.training.splitting import Batch, default_tokens_per_pass, micro_batches, share
 
 
-def compute_gradients(model: MultiTaskModel, strategy: Strategy, batch: Batch, *key: int) -> dict[str, Tensor]:
-    """Leave the step's gradient in each parameter's `grad`, and return each task's mean loss.
+@dataclass(frozen=True)
+class Measured:
+    """The step's tasks, their mean losses and, if their gradients were kept apart, those gradients' dot products."""
 
-    `key` seeds the dropout masks. A task with nothing to count in this batch is not in the step.
+    tasks: list[str]
+    losses: Tensor
+    gram: Tensor | None = None
+
+
+def compute_gradients(
+    model: MultiTaskModel,
+    strategy: Strategy,
+    batch: Batch,
+    *key: int,
+    tokens_per_pass: int | None = None,
+    loss_scale: Tensor | float = 1.0,
+    want_gram: bool = False,
+) -> Measured:
+    """Leave the gradient of the whole batch, times `loss_scale`, in each parameter's `grad`.
+
+    Every process passes the same batch and computes its share. `key` seeds the step's random numbers. A task with
+    nothing to count in this batch is not in the step.
     """
-    counts = {name: count for name, items in batch.items() if (count := sum(item.count for item in items))}
-    shared = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
-    if not counts:
-        return {}
-    if not (strategy.needs_task_gradients and shared):
-        return _backward(model, {name: batch[name] for name in counts}, counts, *key, 0)
-
-    losses: dict[str, Tensor] = {}
-    task_gradients = shared[0].new_empty(len(counts), sum(parameter.numel() for parameter in shared))
-    reached: set[nn.Parameter] = set()
-    for index, name in enumerate(counts):
-        losses |= _backward(model, {name: batch[name]}, counts, *key, index)
-        reached |= {parameter for parameter in shared if parameter.grad is not None}
-        _take_gradients(shared, task_gradients[index])
-
-    weights = torch.as_tensor(strategy.weigh(list(losses), _gram(task_gradients), torch.stack(list(losses.values()))))
-    require(weights.shape == (len(losses),), f"{type(strategy).__name__}.weigh must return one weight for each task.")
-    combined = (weights.to(task_gradients) @ task_gradients).split([parameter.numel() for parameter in shared])
-    for parameter, gradient in zip(shared, combined, strict=True):
-        parameter.grad = gradient.view_as(parameter) if parameter in reached else None
-    return losses
-
-
-def _backward(model: MultiTaskModel, batch: Batch, counts: Mapping[str, int], *key: int) -> dict[str, Tensor]:
-    """One pass: add the gradient of the tasks' weighted mean losses to `grad`."""
     device = model.encoder.device
+    counts = {name: count for name, items in batch.items() if (count := sum(item.count for item in items))}
+    losses = dict.fromkeys(counts, torch.zeros((), device=device))
+    mine = share(batch, processes.rank(), processes.count())
+    budget = tokens_per_pass or default_tokens_per_pass(model.encoder)
+
+    def accumulate(tasks: Sequence[str], group: int) -> None:
+        for index, part in enumerate(micro_batches([item for item in mine if item[0] in tasks], budget)):
+            with hardware.seeded(device, *key, processes.rank(), group, index):
+                for name, loss in _backward(model, part, counts, loss_scale).items():
+                    losses[name] = losses[name] + loss
+
+    tasks = list(counts)
+    shared = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
+    if not tasks:
+        return Measured([], torch.zeros(0, device=device))
+    if not (shared and (strategy.needs_task_gradients or want_gram)):
+        accumulate(tasks, 1)
+        return Measured(tasks, _add_up_over_processes(model, losses))
+
+    task_gradients = torch.empty(len(tasks), sum(parameter.numel() for parameter in shared), device=device)
+    reached = np.zeros(len(shared), bool)
+    for index, name in enumerate(tasks):
+        accumulate([name], index + 1)
+        reached |= [parameter.grad is not None for parameter in shared]
+        _take_gradients(shared, task_gradients[index])
+    processes.add_up(task_gradients)
+    mean_losses = _add_up_over_processes(model, losses)
+
+    gram = _gram(task_gradients) / loss_scale**2
+    # A step that is not finite will be skipped. Its numbers must not reach a strategy's solver or state.
+    safe_gram = torch.where(gram.isfinite().all(), gram, torch.eye(len(tasks), device=device))
     with hardware.seeded(device, *key):
-        losses = {}
-        for name, outputs in model(batch).items():
-            targets = np.concatenate([item.targets for item in batch[name]])
-            targets = targets.astype(np.float32) if targets.dtype == np.float64 else targets
-            losses[name] = model.tasks[name].loss(outputs, hardware.to_device(targets, device)) / counts[name]
-        torch.stack([model.tasks[name].weight * loss for name, loss in losses.items()]).sum().backward()
+        weights = torch.as_tensor(strategy.weigh(tasks, safe_gram, mean_losses))
+    require(weights.shape == (len(tasks),), f"{type(strategy).__name__}.weigh must return one weight for each task.")
+    _give_gradients(shared, weights.detach().to(task_gradients) @ task_gradients, processes.largest(reached.tolist()))
+    return Measured(tasks, mean_losses, gram)
+
+
+def _backward(
+    model: MultiTaskModel, batch: Batch, counts: Mapping[str, int], loss_scale: Tensor | float
+) -> dict[str, Tensor]:
+    """One pass: add its examples' part of the gradient to `grad`, and return their part of each task's mean loss."""
+    losses = {}
+    for name, outputs in model(batch).items():
+        targets = np.concatenate([item.targets for item in batch[name]])
+        targets = targets.astype(np.float32) if targets.dtype == np.float64 else targets
+        losses[name] = model.tasks[name].loss(outputs, hardware.to_device(targets, outputs.device)) / counts[name]
+    (torch.stack([model.tasks[name].weight * loss for name, loss in losses.items()]).sum() * loss_scale).backward()
     return {name: loss.detach() for name, loss in losses.items()}
 
 
-def _take_gradients(parameters: Sequence[nn.Parameter], row: Tensor) -> None:
-    torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters], out=row)
+def _add_up_over_processes(model: MultiTaskModel, losses: Mapping[str, Tensor]) -> Tensor:
+    """Sum the losses, and whatever gradients any process holds in `grad`, in one message."""
+    stacked = torch.stack(list(losses.values()))
+    if processes.count() == 1:
+        return stacked
+    everything = list(model.parameters())
+    held = processes.largest([parameter.grad is not None for parameter in everything])
+    parameters = [parameter for parameter, somewhere in zip(everything, held, strict=True) if somewhere]
+    size = sum(parameter.numel() for parameter in parameters)
+    message = stacked.new_empty(size + len(stacked))
+    message[size:] = stacked
+    _take_gradients(parameters, message[:size])
+    processes.add_up(message)
+    _give_gradients(parameters, message[:size], [True] * len(parameters))
+    return message[size:].clone()
+
+
+def _take_gradients(parameters: Sequence[nn.Parameter], flat: Tensor) -> None:
+    if parameters:
+        torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters], out=flat)
     for parameter in parameters:
         parameter.grad = None
 
 
+def _give_gradients(parameters: Sequence[nn.Parameter], flat: Tensor, reached: Sequence[float]) -> None:
+    parts = flat.split([parameter.numel() for parameter in parameters])
+    for parameter, gradient, has_one in zip(parameters, parts, reached, strict=True):
+        parameter.grad = gradient.view_as(parameter) if has_one else None
+
+
 def _gram(rows: Tensor) -> Tensor:
     """Dot products in pieces: one fp32 sum over a hundred million terms would lose the small ones."""
-    return torch.stack([piece @ piece.T for piece in rows.split(1 << 20, dim=1)]).sum(0)
+    size = 1 << 14
+    whole = rows.shape[1] // size * size
+    pieces, rest = rows[:, :whole].unflatten(1, (whole // size, size)).transpose(0, 1), rows[:, whole:]
+    return (pieces @ pieces.mT).sum(0) + rest @ rest.T

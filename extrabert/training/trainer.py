@@ -1,74 +1,90 @@
-"""The training loop."""
+"""The trainer that users call: it checks their input and sets a run up."""
 
-import sys
-import time
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-import torch
-from tqdm.auto import tqdm
-
-from extrabert.errors import quoted, require, require_choice, require_count
-from extrabert.gradients import Step, Strategy, Sum
-from extrabert.multitask import MultiTaskModel, Scores
+from extrabert import processes
+from extrabert.errors import quoted, require, require_choice
+from extrabert.gradients import Strategy, Sum
+from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.model import Data
+from extrabert.training.callbacks import Callback, ProgressBar
+from extrabert.training.checkpoints import Checkpoints, identify
 from extrabert.training.feed import Feed
-from extrabert.training.optimizer import Optimizer
-from extrabert.training.report import Evaluation, Report, TaskUsage
+from extrabert.training.report import Report
+from extrabert.training.run import Run
+from extrabert.training.schedule import Budget, Schedule
 from extrabert.training.settings import Settings
-from extrabert.training.step import compute_gradients
 
 
 class MultiTaskTrainer:
-    """Trains a model on several tasks at once. `Settings` describes the further keyword arguments.
+    """Trains a model on several tasks at once. Further keyword arguments are `Settings`, such as `batch_size`.
+
+    Under `torchrun`, the processes share each step with no change to the program.
 
     >>> report = MultiTaskTrainer(model, strategy=PCGrad(main="sentiment"), batch_size=32).fit(data, epochs=3)
     """
 
     def __init__(
-        self, model: MultiTaskModel, strategy: Strategy | None = None, *, progress: bool = True, **settings: Any
+        self,
+        model: MultiTaskModel,
+        strategy: Strategy | None = None,
+        *,
+        callbacks: Sequence[Callback] = (),
+        progress: bool = True,
+        **settings: Any,
     ) -> None:
         self.model = model
         self.strategy = Sum() if strategy is None else strategy
         require(isinstance(self.strategy, Strategy), f"strategy must be like eb.Sum(), not {quoted(strategy)}.")
-        self.settings = Settings(**settings)
-        self.progress = progress
+        self.settings = Settings.of(settings)
+        self.callbacks = [*callbacks, *([ProgressBar()] if progress else [])]
 
-    def fit(self, data: Mapping[str, Data], epochs: int = 3, *, dev: Mapping[str, Data] | None = None) -> Report:
-        """Train on each named task's splits or plain examples. `dev` gives or replaces a task's dev examples."""
-        started = time.monotonic()
-        require_count("epochs", epochs)
+    def fit(
+        self,
+        data: Mapping[str, Data],
+        epochs: int | None = None,
+        *,
+        dev: Mapping[str, Data] | None = None,
+        max_steps: int | None = None,
+        minutes: float | None = None,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Report:
+        """Train on each named task's splits or plain examples, and end on the weights that score best on dev.
+
+        Args:
+            epochs, max_steps, minutes: The run ends at the first that it reaches, and the learning rates are
+                scheduled to match. With none of them it takes three epochs.
+            dev: Gives or replaces a task's dev examples.
+            checkpoint: A folder to save the run's state in: after each epoch, every few minutes, and on Ctrl-C.
+            resume: Carry on from that folder's checkpoint, if it has one.
+        """
+        model, settings = self.model, self.settings
+        require(checkpoint is not None or not resume, "resume=True needs the run's folder. Give it as checkpoint=.")
+        budget = Budget(epochs, max_steps, minutes)
         feeds = self._feeds(data, dev or {})
-        plans = [self._plan(feeds, epoch, epochs) for epoch in range(epochs)]
-        self.model.tasks |= {name: feed.task for name, feed in feeds.items()}
-        optimizer = Optimizer(self.model, self.settings)
-        self.model.zero_grad()
-        report, total = Report(), sum(map(len, plans))
+        self.strategy.reset()
+        sizes = {name: len(feed.train) for name, feed in feeds.items()}
+        schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
+        checkpoints = None if checkpoint is None else Checkpoints(checkpoint)
+        processes.join(model.encoder.device)
 
-        with tqdm(total=total, unit="step", disable=not self.progress) as bar:
-            for epoch, plan in enumerate(plans, 1):
-                losses = defaultdict(list)
-                self.model.train()
-                for step in plan:
-                    batch = {name: feeds[name].draw(count) for name, count in step.items()}
-                    for name, loss in compute_gradients(
-                        self.model, self.strategy, batch, self.settings.seed, report.steps
-                    ).items():
-                        losses[name].append(loss)
-                    optimizer.update((report.steps + 0.5) / total)
-                    report.steps += 1
-                    bar.update()
-                means = {name: torch.stack(values).mean().item() for name, values in losses.items()}
-                report.history.append(Evaluation(report.steps, epoch, means, self._score(feeds)))
-                if self.progress and report.scores:
-                    bar.write(f"Dev scores after epoch {epoch}:\n{report.scores}", file=sys.stderr)
-
-        self.model.eval()
-        for name, feed in feeds.items():
-            cut = sum(item.cut for item in [*feed.encoded_train, *feed.encoded_dev])
-            report.usage[name] = TaskUsage(len(feed.train), feed.drawn, max(0, len(feed.train) - feed.drawn), cut)
-        report.seconds = time.monotonic() - started
+        with self._encoder_set_up():
+            identity = identify(model, self.strategy, settings, schedule.budget, feeds)
+            run = Run(model, self.strategy, settings, feeds, schedule, self.callbacks, checkpoints, identity)
+            run.begin(resume=resume)
+            model.tasks |= {name: feed.task for name, feed in feeds.items()}
+            earlier_scores, model.scores = model.scores, None
+            model.report = report = run.train()
+            model.scores = report.scores
+            if earlier_scores and model.encoder.frozen:
+                # Tasks without data here answer just as before.
+                kept = {name: scores for name, scores in earlier_scores.tasks.items() if name not in feeds}
+                if every_score := kept | (report.scores.tasks if report.scores else {}):
+                    model.scores = model.summarise(every_score)
         return report
 
     def _feeds(self, data: Mapping[str, Data], dev: Mapping[str, Data]) -> dict[str, Feed]:
@@ -79,14 +95,20 @@ class MultiTaskTrainer:
         tokenizer, seed = self.model.encoder.tokenizer, self.settings.seed
         return {name: Feed(name, task, data[name], dev.get(name), tokenizer, seed) for name, task in tasks.items()}
 
-    def _plan(self, feeds: Mapping[str, Feed], epoch: int, epochs: int) -> list[Step]:
-        sizes = {name: len(feed.train) for name, feed in feeds.items()}
-        return list(self.strategy.plan(sizes, self.settings.batch_size, epoch, epochs))
-
-    def _score(self, feeds: Mapping[str, Feed]) -> Scores | None:
-        scores = {
-            name: feed.task.score(self.model.predict_encoded(name, feed.encoded_dev), [e.label for e in feed.dev])
-            for name, feed in feeds.items()
-            if feed.dev
-        }
-        return self.model.summarise(scores) if scores else None
+    @contextmanager
+    def _encoder_set_up(self) -> Iterator[None]:
+        """Apply the settings that change the encoder, for the length of a run."""
+        encoder, count = self.model.encoder, self.settings.frozen_layers
+        require(count <= len(encoder.layers), f"frozen_layers is {count}, but the encoder has {len(encoder.layers)}.")
+        lowest = [encoder.embeddings, *list(encoder.layers)[:count]] if count else []
+        held = [parameter for module in lowest for parameter in module.parameters() if parameter.requires_grad]
+        for parameter in held:
+            parameter.requires_grad = False
+        encoder.activation_checkpointing = self.settings.activation_checkpointing
+        try:
+            yield
+        finally:
+            encoder.activation_checkpointing = False
+            for parameter in held:
+                parameter.requires_grad = True
+            self.model.eval()

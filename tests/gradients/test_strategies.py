@@ -90,3 +90,16 @@ def test_the_papers_rule_lets_a_task_sit_out():
 
 def test_sequential_finishes_one_task_before_the_next():
     assert eb.Sequential().plan({"a": 5, "b": 2}, 4, 0, 1) == [{"a": 4}, {"a": 1}, {"b": 2}]
+
+
+def test_uncertainty_descends_its_objective_as_autograd_does():
+    strategy, losses = eb.Uncertainty(rate=0.1), torch.tensor([4.0, 0.25])
+    log_variances = torch.zeros(2, requires_grad=True)
+    descent = torch.optim.SGD([log_variances], 0.1)
+    for _ in range(100):
+        weights = strategy.weigh(["a", "b"], torch.eye(2), losses)
+        torch.testing.assert_close(weights, (-log_variances).exp().detach())
+        ((-log_variances).exp() * losses + log_variances).sum().backward()
+        descent.step()
+        descent.zero_grad()
+    assert weights.tolist() == pytest.approx([0.25, 4], rel=0.01)

@@ -94,7 +94,7 @@ def test_constant_labels_give_finite_targets():
         lambda: eb.Regression(5, 0),
         lambda: eb.Regression(sigmoid=True),
         lambda: eb.Regression(weight=-1),
-        lambda: eb.Regression(0, 5).target(5.1),
+        lambda: eb.Regression(0, 5).check(Example("", label=5.1), "train"),
         lambda: eb.Regression().target(float("nan")),
         lambda: eb.Regression().target("high"),
         lambda: eb.Regression(head=eb.heads.Siamese(), pairs=False),

@@ -21,11 +21,11 @@ STRATEGIES = [eb.Sum(), eb.Sum(equal_batches=True), eb.Sequential(), eb.PCGrad(m
 def test_huge_targets_beside_a_classifier_both_learn(make_model, strategy):
     model = make_model({"mood": eb.Classification(["bad", "good"], head=eb.heads.MLP()), "price": eb.Regression()})
     data = {"mood": Splits(moods(200), moods(50, 1)), "price": Splits(*(rated_pairs(200, s, 3e5) for s in (2, 3)))}
-    report = train(model, data, 8, strategy, learning_rate=3e-3, head_learning_rate=3e-3)
+    report = train(model, data, 12, strategy, learning_rate=3e-3, head_learning_rate=3e-3)
     assert report.scores["mood"]["accuracy"] > 0.95
     assert report.scores["price"]["mean_error"] < 6e4
     assert report.scores == model.evaluate_all(data)
-    assert [entry.epoch for entry in report.history] == list(range(1, 9))
+    assert [entry.epoch for entry in report.history] == list(range(1, 13))
 
 
 def test_a_users_kind_of_task_learns(make_model):
@@ -38,7 +38,7 @@ def test_a_users_kind_of_task_learns(make_model):
 def test_a_lone_row_trains_a_batch_norm_head(make_model, head):
     model = make_model({"mood": eb.Classification(["bad", "good"], head=head)})
     report = train(model, {"mood": moods(33)}, batch_size=32)
-    assert (report.steps, report.usage["mood"].drawn, report.usage["mood"].never_seen) == (2, 33, 0)
+    assert (report.steps, report.tasks["mood"].drawn, report.tasks["mood"].never_seen) == (2, 33, 0)
     assert all(tensor.isfinite().all() for tensor in model.state_dict().values())
 
 
@@ -123,7 +123,7 @@ def test_no_row_comes_twice_before_every_row_has_come_once(tiny):
 
 def test_the_report_counts_unseen_and_cut_rows(make_model):
     data = {"mood": [*moods(99), Example("cat " * 100, label="good")], "joint": rated_pairs(10)}
-    usage = train(make_model(), data).usage
+    usage = train(make_model(), data).tasks
     assert (usage["mood"].cut, usage["joint"].cut, usage["joint"].never_seen) == (1, 0, 0)
     assert usage["mood"].never_seen == 100 - usage["mood"].drawn == usage["joint"].drawn - 10 > 0
 

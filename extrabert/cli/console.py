@@ -1,0 +1,123 @@
+"""What the subcommands share: options, printing, and errors without tracebacks."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from extrabert.errors import ExtrabertError
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+# The library's messages name its keyword arguments. Here the user has flags.
+_KEYWORD = re.compile(
+    r"(?<= )(text_pair|text|label|missing|decimal|encoding|sheet|out|overwrite|resume|device|precision)="
+)
+
+
+class Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except BrokenPipeError:
+            raise  # click ends quietly when `head` has had enough.
+        except (ExtrabertError, OSError) as error:
+            raise click.ClickException(printable(with_flags(str(error)))) from error
+        except KeyboardInterrupt:
+            say("Stopped.")
+            context.exit(130)
+
+
+def with_flags(message: str) -> str:
+    message = message.replace("label=False", "--no-label")
+    flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
+    return re.sub(r"(--[a-z-]+)=(?:True|(?=[ ,.]))", r"\1", flagged)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(*lines: str) -> None:
+    """Progress and notes go to standard error, so that standard output holds only the result."""
+    for line in lines:
+        click.echo(printable(line), err=True)
+
+
+def show(as_json: bool, content: Any, text: str) -> None:
+    click.echo(json.dumps(content, indent=2) if as_json else printable(text))
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _column(context: click.Context, parameter: click.Parameter, value: str | None) -> str | int | None:
+    return int(value) if value and value.isdecimal() else value
+
+
+def _import(context: click.Context, parameter: click.Parameter, modules: Sequence[str]) -> None:
+    for module in modules:
+        path = Path(module)
+        folder, name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), module)
+        sys.path.insert(0, os.fspath(folder.absolute()))
+        try:
+            import_module(name)
+        except ModuleNotFoundError as error:
+            raise click.BadParameter(
+                f"{error}. Give a module in this folder, an installed one, or a .py file."
+            ) from error
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user set."""
+    return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+import_option = click.option(
+    "--import",
+    multiple=True,
+    metavar="MODULE",
+    callback=_import,
+    expose_value=False,
+    help="A module or .py file that registers your own heads, tasks or strategies.",
+)
+hardware_options = _together(
+    click.option("--device", help="auto (the default), cpu, cuda or cuda:N."),
+    click.option("--precision", help="auto (the default), fp32, bf16 or fp16."),
+)
+text_options = _together(
+    click.option("--text", metavar="COLUMN", callback=_column, help="The texts: a name, or a position from 0."),
+    click.option("--text-pair", metavar="COLUMN", callback=_column, help="The second text of each pair."),
+    click.option(
+        "--encoding", help="For a file that is not UTF-8, UTF-16 or Windows-1252, or a pipe that is not UTF-8."
+    ),
+    click.option("--sheet", help="The sheet of a workbook that has several."),
+)
+label_options = _together(
+    click.option("--label", metavar="COLUMN", callback=_column, help="The labels: a name, or a position from 0."),
+    click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where labels leave it open."),
+)
+
+
+def source_of(file: str) -> Any:
+    return sys.stdin.buffer if file == "-" else file
+
+
+def task_name(file: str) -> str:
+    """`data/reviews.csv.gz` gives `reviews`."""
+    return "input" if file == "-" else Path(Path(file).name.removesuffix(".gz")).stem

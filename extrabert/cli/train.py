@@ -1,0 +1,94 @@
+"""`extrabert train`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from extrabert.cli import console
+
+_READING = ("text", "text_pair", "label", "missing", "decimal", "encoding", "sheet")
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--out", metavar="FOLDER", help="For the model, its report and its checkpoint.  [default: model]")
+@click.option("--encoder", metavar="NAME", help="A hub name or a folder.  [default: google-bert/bert-base-uncased]")
+@click.option("--add-to", metavar="MODEL", help="Start from a trained model, and keep its tasks.")
+@click.option("--epochs", type=int, help="[default: 3, and more for small data]")
+@click.option("--minutes", type=float, help="Train for this long, with the schedule fitted to it.")
+@click.option("--max-steps", type=int, help="Train for this many steps.")
+@click.option("--seed", type=int, help="[default: 0]")
+@click.option("--batch-size", type=int, help="Examples in a step, over all tasks.  [default: 32]")
+@click.option("--learning-rate", type=float, help="The encoder's.  [default: suits its width]")
+@click.option("--kind", help="Overrule the guess for every file: classification, regression, or your own.")
+@click.option("--resume", is_flag=True, default=None, help="Carry on from the checkpoint in the --out folder.")
+@click.option("--overwrite", is_flag=True, default=None, help="Replace the model or unfinished run in that folder.")
+@console.text_options
+@console.label_options
+@console.hardware_options
+@console.import_option
+@console.json_option
+def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Train one model on labelled files, each a task named after it.
+
+    A file is CSV, TSV, JSON, JSON Lines, Parquet or xlsx. For each task's own columns, head and weight, or for
+    a strategy, give one TOML file instead:
+
+    \b
+      epochs = 3
+      strategy = { name = "pcgrad", main = "team" }
+      [tasks.team]
+      file = "tickets.csv"
+      text = "body"
+      label = "team"
+      head = { name = "mlp", depth = 2 }
+
+    Training saves checkpoints as it goes and on Ctrl-C. Run the same command with --resume to carry on.
+    """
+    from extrabert.cli import job
+
+    options = console.given(options)
+    for_every_task = {name: options.pop(name) for name in (*_READING, "kind") if name in options}
+    if any(file.lower().endswith(".toml") for file in files):
+        if len(files) > 1:
+            raise click.UsageError("Give one TOML file, or data files, but not both.")
+        described = job.read_toml(Path(files[0]))
+    else:
+        described = {"tasks": {name: {"file": file} for name, file in zip(_names(files), files, strict=True)}}
+    arguments = job.arguments({"out": "model", **described, **options}, for_every_task, files[0])
+
+    from extrabert import processes, training
+
+    try:
+        model = training.train(**arguments)
+    except KeyboardInterrupt:
+        console.say("To carry on, run the same command with --resume.")
+        raise
+    if processes.is_first():
+        _show_result(model, Path(arguments["out"]), as_json)
+
+
+def _names(files: tuple[str, ...]) -> list[str]:
+    """Files of the same name are told apart by their folders, or else by their extensions."""
+    for name_of in (console.task_name, lambda f: Path(f).absolute().parent.name, lambda f: Path(f).name, str):
+        plain = list(map(console.task_name, files))
+        names = [name if plain.count(name) == 1 else name_of(file) for name, file in zip(plain, files, strict=True)]
+        if len(set(names)) == len(files):
+            return names
+    raise click.UsageError("The same file is given twice. For two tasks from one file, use a TOML file.")
+
+
+def _show_result(model: Any, out: Path, as_json: bool) -> None:
+    report = model.report
+    content = {"out": str(out), "scores": model.scores and asdict(model.scores)}
+    if report is None:
+        console.show(as_json, content, f"That run has already finished. Its model is in {out}.")
+        return
+    tasks = {
+        name: {key: value for key, value in vars(task).items() if key != "findings"} | {"concerns": task.concerns}
+        for name, task in report.tasks.items()
+    }
+    content |= {"steps": report.steps, "seconds": report.seconds, "tasks": tasks, "notes": report.notes}
+    console.show(as_json, content, f"{report}\nSaved the model in {out}. Open {out / 'report.html'} for the report.")

@@ -1,0 +1,73 @@
+"""Work out a task from its examples."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+from extrabert.data import Example
+from extrabert.data.labels import looks_numeric
+from extrabert.data.table import as_text
+from extrabert.errors import InputError, listing, quoted, require
+from extrabert.tasks.task import TASKS, Task
+
+MOST_NUMBERED_CLASSES = 20
+
+
+def infer_task(examples: Sequence[Example], kind: str | None = None, **options: Any) -> Task:
+    """Make a task of the registered `kind`, or of the kind that the labels suggest. `options` are its arguments."""
+    require(examples, "there are no examples. Give at least one.")
+    labelled = [example for example in examples if example.label is not None]
+    require(labelled, "no example has a label. Name the column of labels with label=.")
+    if kind is None:
+        given = "classification" if "labels" in options else "regression" if {"low", "high"} & set(options) else None
+        kind = given or _guess_kind(labelled)
+    try:
+        return TASKS.find(kind).from_examples(labelled, **options)
+    except TypeError as error:
+        raise InputError(f"a {kind} task does not take these options ({error}). Correct them.") from error
+
+
+def _guess_kind(examples: Sequence[Example]) -> str:
+    labels = [example.label for example in examples]
+    require(
+        all(isinstance(label, str | Real) or hasattr(label, "item") for label in labels),
+        "some labels are neither strings nor numbers. Give one value for each example, or name the task's kind.",
+    )
+    distinct = set(labels)
+    if any(isinstance(label, str) for label in distinct):
+        _refuse_spoilt_numbers(examples, distinct)
+        if len(labels) >= 5 and len(distinct) > 0.9 * len(labels):
+            raise _looks_like_ids(labels)
+        return "classification"
+    if not all(float(label).is_integer() for label in distinct):
+        return "regression"
+
+    low, high = float(min(distinct)), float(max(distinct))
+    if len(distinct) == len(labels) > 5:
+        in_order = all(a < b for a, b in pairwise(labels)) and len(labels) > MOST_NUMBERED_CLASSES
+        if in_order or high - low < 1.5 * len(labels):
+            raise _looks_like_ids(labels)
+    # Many classes are numbered without gaps from 0 or 1. So are percentages, which end at 100.
+    numbered = low in (0, 1) and high - low + 1 == len(distinct) and high != 100
+    few = len(distinct) <= MOST_NUMBERED_CLASSES and len(distinct) <= max(5, len(labels) / 2)
+    return "classification" if numbered or few else "regression"
+
+
+def _refuse_spoilt_numbers(examples: Sequence[Example], distinct: set[Any]) -> None:
+    """A column of scores with an "n/a" or a unit in it would otherwise become hundreds of classes."""
+    numeric = {label for label in distinct if looks_numeric(as_text(label))}
+    has_fractions = any(mark in as_text(label) for label in numeric for mark in ".,")
+    if len(numeric) > 2 * (len(distinct) - len(numeric)) and has_fractions:
+        odd = next((example for example in examples if example.label not in numeric), examples[0])
+        raise InputError(
+            f"{odd.origin or 'an example'} has the label {quoted(odd.label)} in a column of numbers. Write all labels "
+            "as plain numbers, leave such rows out with missing=, or name the kind 'classification'."
+        )
+
+
+def _looks_like_ids(labels: Sequence[Any]) -> InputError:
+    return InputError(
+        f"almost every row has a label of its own ({listing(labels, 3)}), so the column looks like ids or free text. "
+        "Choose another with label=, or name the task's kind if it is right."
+    )

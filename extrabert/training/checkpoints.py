@@ -1,0 +1,144 @@
+"""A run's one checkpoint: a JSON record and a file of tensors, replaced together."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from extrabert.atomic import committed
+from extrabert.errors import InputError, quoted, require
+from extrabert.gradients import Strategy
+from extrabert.model import checkpoint
+from extrabert.multitask import MultiTaskModel, recipes
+from extrabert.training.feed import Feed
+from extrabert.training.schedule import Budget
+from extrabert.training.settings import Settings
+
+FORMAT_VERSION = 1
+_RECORD_FILE = "checkpoint.json"
+_TENSORS_FILE = "checkpoint.safetensors"
+
+Identity = dict[str, Any]
+Tensors = Mapping[str, Mapping[str, Tensor]]
+
+
+class AlreadyFinishedError(InputError):
+    """The run ended and its model was saved, so its checkpoint's weights were dropped."""
+
+
+class Checkpoints:
+    """The record's `progress` is null while there is nothing to resume: before the first save, and once `retired`."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+
+    def record(self) -> dict[str, Any] | None:
+        path = committed(self.folder, _RECORD_FILE)
+        if not path.exists():
+            return None
+        record = checkpoint.read_json(path)
+        with checkpoint.reading(path, KeyError, TypeError):
+            version = record["format_version"]
+            require(version == FORMAT_VERSION, f"{path} has format version {version}. Upgrade extrabert to resume it.")
+            return {key: record[key] for key in ("run", "progress", "retired")}
+
+    def progress(self, identity: Identity, *, resume: bool) -> dict[str, Any] | None:
+        """What the run has done so far, or None if it starts from the beginning."""
+        record = self.record()
+        if record is None:
+            return None
+        if not resume:
+            require(
+                record["progress"] is None,
+                f"{self.folder} holds a run's checkpoint. Carry on with resume=True, or delete it to start again.",
+            )
+            return None
+        if changed := differences(record["run"], identity):
+            raise InputError(
+                f"{self.folder} belongs to another run: {changed}. Resume with the same data and settings, "
+                "or start again in another folder."
+            )
+        if record["retired"]:
+            raise AlreadyFinishedError(f"The run in {self.folder} has finished. Load its model instead.")
+        return record["progress"]
+
+    def tensors(self) -> Tensors:
+        groups: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}, "strategy": {}, "best": {}}
+        for path, tensor in checkpoint.read_tensors(committed(self.folder, _TENSORS_FILE)).items():
+            group, _, name = path.partition("/")
+            # A copy, so that nothing stays mapped to a file that the next save replaces.
+            groups[group][name] = tensor.clone()
+        return groups
+
+    def save(
+        self,
+        identity: Identity,
+        progress: dict[str, Any] | None = None,
+        tensors: Tensors | None = None,
+        *,
+        retired: bool = False,
+    ) -> None:
+        def write(folder: Path) -> None:
+            flat = {f"{group}/{name}": t for group, part in (tensors or {}).items() for name, t in part.items()}
+            checkpoint.write_tensors(folder / _TENSORS_FILE, flat)
+            record = {"format_version": FORMAT_VERSION, "run": identity, "progress": progress, "retired": retired}
+            checkpoint.write_json(folder / _RECORD_FILE, record)
+
+        checkpoint.save_folder(self.folder, write)
+
+    def retire(self) -> None:
+        """Drop the weights once the model is safe elsewhere, and keep only the word that this run finished."""
+        self.save((self.record() or {}).get("run", {}), retired=True)
+
+    def discard(self) -> None:
+        self.save({})
+
+
+def identify(
+    model: MultiTaskModel, strategy: Strategy, settings: Settings, budget: Budget, feeds: Mapping[str, Feed]
+) -> Identity:
+    """All that decides a run's updates, under names that an error can show. Texts appear only as digests."""
+    encoder = model.encoder
+    identity = {
+        "encoder": encoder.name,
+        **{f"the encoder's {name}": value for name, value in asdict(encoder.config).items()},
+        "max_length": encoder.tokenizer.max_length,
+        "precision": encoder.asked_precision,
+        "trainable weights": sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
+        "strategy": strategy.describe(),
+        **{field.name: getattr(settings, field.name) for field in fields(settings) if field.compare},
+        **asdict(budget),
+        "tasks": list(model.tasks),
+        "tasks with data": list(feeds),
+    }
+    for name, feed in feeds.items():
+        for part, examples in [("training", feed.train), ("dev", feed.dev)]:
+            digest = _digest((example.texts, example.label) for example in examples)
+            identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
+        identity |= {f"the {key} of {name!r}": value for key, value in recipes.to_json(feed.task).items()}
+    return json.loads(json.dumps(identity, default=_plain))
+
+
+def differences(earlier: Identity, now: Identity) -> str:
+    # Only the earlier keys count: a later release may know more settings than the one that wrote them.
+    changed = [key for key in earlier if now.get(key) != earlier[key]]
+    return "; ".join(
+        f"{key} was {quoted(earlier[key], 200)}, and is {quoted(now.get(key), 200)}" for key in changed[:3]
+    )
+
+
+def _digest(items: Iterable[Any]) -> str:
+    digest, encode = hashlib.sha256(), json.JSONEncoder(default=_plain).encode
+    for item in items:
+        digest.update(encode(item).encode())
+    return digest.hexdigest()[:12]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    return value.tolist() if hasattr(value, "tolist") else repr(value)

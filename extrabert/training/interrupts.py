@@ -1,0 +1,37 @@
+"""Hold back Ctrl-C and SIGTERM until training has reached a point that it can resume from."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, NoReturn, Self
+
+
+class Interrupts:
+    """A context that notes the signals instead of acting on them.
+
+    Attributes:
+        received: The signal's number, or 0. A second signal of the same kind is not held back.
+    """
+
+    def __init__(self, *, hold: bool) -> None:
+        self.received = 0
+        self._hold = hold and threading.current_thread() is threading.main_thread()
+        self._earlier: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        for number in (signal.SIGINT, signal.SIGTERM) if self._hold else ():
+            self._earlier[number] = signal.signal(number, self._note) or signal.SIG_DFL
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.received = number
+        signal.signal(number, self._earlier[number])
+
+
+def stop(number: int) -> NoReturn:
+    """End as the signal would have."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,0 +1,223 @@
+"""The training loop."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+
+from extrabert import processes
+from extrabert.errors import DivergedError, require
+from extrabert.gradients import Strategy
+from extrabert.multitask import MultiTaskModel
+from extrabert.tasks.task import Answer
+from extrabert.training import interrupts
+from extrabert.training.best import Best
+from extrabert.training.callbacks import Callback, Entry
+from extrabert.training.checkpoints import Checkpoints, Identity, differences
+from extrabert.training.feed import Feed
+from extrabert.training.head_statistics import HeadStatistics
+from extrabert.training.meter import Meter
+from extrabert.training.optimizer import Optimizer
+from extrabert.training.report import Evaluation, Losses, Report
+from extrabert.training.review import review
+from extrabert.training.schedule import Schedule
+from extrabert.training.settings import Settings
+from extrabert.training.step import compute_gradients
+
+MOST_SKIPS_IN_A_ROW = 20
+_DEV_EXAMPLES_BETWEEN_PAUSES = 512
+
+
+class Run:
+    """One call of `fit`. Every process goes through the same steps, evaluations and pauses."""
+
+    def __init__(
+        self,
+        model: MultiTaskModel,
+        strategy: Strategy,
+        settings: Settings,
+        feeds: Mapping[str, Feed],
+        schedule: Schedule,
+        callbacks: Sequence[Callback],
+        checkpoints: Checkpoints | None,
+        identity: Identity,
+    ) -> None:
+        self.model, self.strategy, self.settings = model, strategy, settings
+        self.feeds, self.schedule = feeds, schedule
+        self.callbacks = callbacks if processes.is_first() else []
+        self.checkpoints, self.identity = checkpoints, identity
+        self.optimizer = Optimizer(model, settings)
+        self.best = Best(model, feeds, settings)
+        self.meter = Meter()
+        self.interrupts = interrupts.Interrupts(hold=checkpoints is not None)
+        self.report = Report()
+        self.evaluation_due = self.finished = False
+        self.best_answers: dict[str, list[Answer]] | None = None
+        self.log_every = min(50, max(1, (schedule.total or 1000) // 100))
+        self.cosines_every = settings.cosines_every or (self.log_every if strategy.needs_task_gradients else None)
+
+    def begin(self, *, resume: bool) -> None:
+        """Take up the checkpoint's state, or else the first process's."""
+        progress = self.checkpoints.progress(self.identity, resume=resume) if self.checkpoints else None
+        starts = processes.gather(self.identity | {"the checkpoint's step": progress and progress["curves"]["steps"]})
+        for rank, start in enumerate(starts):
+            changed = differences(starts[0], start)
+            require(not changed, f"From process 0 to process {rank}, {changed}. Give all the same files and settings.")
+
+        if self.checkpoints and progress:
+            tensors = self.checkpoints.tensors()
+            self.model.load_state_dict(tensors["model"])
+            self.optimizer.load_state_dict(tensors["optimizer"])
+            self.strategy.load_state_dict(tensors["strategy"])
+            self.best.weights = dict(tensors["best"])
+            self.report = Report.from_curves(progress["curves"])
+            self.evaluation_due, self.finished = progress["evaluation_due"], progress["finished"]
+            for name, feed in self.feeds.items():
+                feed.drawn = progress["drawn"][name]
+        else:
+            for tensor in self.model.state_dict().values():
+                processes.copy_from_first(tensor)
+            if self.checkpoints:
+                self.checkpoints.save(self.identity)  # Finds an unwritable folder now, and not after an epoch.
+
+    def train(self) -> Report:
+        self.statistics = HeadStatistics(self.model)
+        self.started, self.saved_at = time.monotonic() - self.report.seconds, self.report.seconds
+        self.model.zero_grad()
+        with self.interrupts, ExitStack() as started:
+            for callback in self.callbacks:
+                callback.on_start(self.report, self.schedule.total)
+                started.callback(callback.on_end, self.report)
+            while self.evaluation_due or not self.finished:
+                if self.evaluation_due:
+                    self._evaluate()
+                else:
+                    self._step()
+            self._conclude()
+        return self.report
+
+    def _step(self) -> None:
+        report, settings = self.report, self.settings
+        if not self.model.training:
+            self.model.train()
+        batch = {name: self.feeds[name].draw(count) for name, count in self.schedule.step(report.steps).items()}
+        with_cosines = self.cosines_every is not None and report.steps % self.cosines_every == 0
+        measured = compute_gradients(
+            self.model,
+            self.strategy,
+            batch,
+            settings.seed,
+            report.steps,
+            tokens_per_pass=settings.tokens_per_pass,
+            loss_scale=self.optimizer.loss_scale,
+            want_gram=with_cosines,
+        )
+        finite = self.optimizer.update(self.schedule.progress(report.steps + 0.5, report.seconds))
+        self.statistics.settle(measured.tasks, finite)
+        report.steps += 1
+        self.meter.add(report.steps, measured, with_cosines=with_cosines)
+
+        signal = self._agree()
+        progress = self.schedule.progress(report.steps, report.seconds)
+        epoch_ended = self.schedule.epochs_after(report.steps).is_integer()
+        self.finished = progress == 1
+        every = settings.evaluate_every
+        self.evaluation_due = self.finished or (report.steps % every == 0 if every else epoch_ended)
+        if self.evaluation_due or report.steps % self.log_every == 0:
+            self._log()
+        for callback in self.callbacks:
+            callback.on_step(report.steps, progress)
+        overdue = report.seconds - self.saved_at >= 60 * settings.checkpoint_minutes
+        self._pause(signal, save=(overdue or epoch_ended) and not self.evaluation_due)
+
+    def _evaluate(self) -> None:
+        report = self.report
+        if answers := self._answer_dev():
+            scores = {
+                name: self.feeds[name].task.score([a for a, _ in part], [e.label for e in self.feeds[name].dev])
+                for name, part in answers.items()
+            }
+            evaluation = Evaluation(
+                report.steps, self.schedule.epochs_after(report.steps), self.model.summarise(scores)
+            )
+            report.history.append(evaluation)
+            self._announce(evaluation)
+            if self.best.choose(report.history) is evaluation:
+                self.best.remember()
+                self.best_answers = answers
+            self.finished |= self.best.out_of_patience(report.history)
+        self.evaluation_due = False
+        self._pause(self._agree(), save=True)
+
+    def _answer_dev(self) -> dict[str, list[Answer]]:
+        """Each process answers its share, and all gather every answer, so that each example counts once."""
+        answers: dict[str, list[Answer]] = {}
+        rank, count = processes.rank(), processes.count()
+        for name, feed in self.feeds.items():
+            for start in range(0, len(feed.dev), size := _DEV_EXAMPLES_BETWEEN_PAUSES * count):
+                chunk = feed.encoded_dev[start : start + size]
+                shares = processes.gather(self.model.predict_encoded({name: chunk[rank::count]}, confidence=True)[name])
+                answers.setdefault(name, []).extend(shares[at % count][at // count] for at in range(len(chunk)))
+                if self.evaluation_due:
+                    self._pause(self._agree(), save=False)
+        return answers
+
+    def _conclude(self) -> None:
+        report = self.report
+        if report.history:
+            report.best = self.best.choose(report.history)
+            if report.best.step != report.steps:
+                self.model.load_state_dict(self.best.weights)
+        report.skipped_steps = int(self.optimizer.skipped)
+        report.tasks = review(self.feeds, self.best_answers or self._answer_dev())
+
+    def _log(self) -> None:
+        """Outside evaluating and saving, this is the only place where the host waits for the device."""
+        report = self.report
+        if losses := self.meter.take_losses():
+            report.losses.append(Losses(report.steps, self.schedule.epochs_after(report.steps), losses))
+            self._announce(report.losses[-1])
+        for cosine in self.meter.take_cosines():
+            report.cosines.append(cosine)
+            self._announce(cosine)
+        skips = int(self.optimizer.skipped_in_a_row)
+        if skips >= MOST_SKIPS_IN_A_ROW or (self.finished and skips == report.steps):
+            kept = f" The last good checkpoint is in {self.checkpoints.folder}." if self.checkpoints else ""
+            raise DivergedError(
+                f"The gradient was not finite in each of the {skips} steps up to step {report.steps}, so training "
+                f"stopped. Lower the learning rate, use precision='fp32', or check your own loss.{kept}"
+            )
+
+    def _announce(self, entry: Entry) -> None:
+        for callback in self.callbacks:
+            callback.on_record(entry)
+
+    def _agree(self) -> int:
+        """Give all processes one clock, and return any signal that one of them got."""
+        self.report.seconds, signal = processes.largest([time.monotonic() - self.started, self.interrupts.received])
+        return int(signal)
+
+    def _pause(self, signal: int, *, save: bool) -> None:
+        """A point that the run can resume from."""
+        if self.checkpoints and (signal or save):
+            self._log()
+            # While steps are failing, the checkpoint from before them is the one worth having.
+            if signal or self.finished or not self.optimizer.skipped_in_a_row:
+                self._save(self.checkpoints)
+        if signal:
+            interrupts.stop(signal)
+
+    def _save(self, checkpoints: Checkpoints) -> None:
+        progress = {
+            "curves": self.report.curves_to_json(),
+            "drawn": {name: feed.drawn for name, feed in self.feeds.items()},
+            "evaluation_due": self.evaluation_due,
+            "finished": self.finished,
+        }
+        tensors = {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "strategy": self.strategy.state_dict(),
+            "best": self.best.weights,
+        }
+        checkpoints.save(self.identity, progress, tensors)
+        self.saved_at = self.report.seconds
