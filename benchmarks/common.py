@@ -66,3 +66,14 @@ def in_turn(runs: dict[str, Callable[[], object]], repeats: int) -> dict[str, li
 
 def spread(values: list[float]) -> str:
     return f"{statistics.median(values):,.1f} ({min(values):,.1f} to {max(values):,.1f})"
+
+
+def peak_memory(*, reset: bool = False) -> float:
+    """In GB since the last reset: the GPU's allocations, or else this process's resident memory on Linux."""
+    if torch.cuda.is_available():
+        if reset:
+            torch.cuda.reset_peak_memory_stats()
+        return torch.cuda.max_memory_allocated() / 1e9
+    if reset:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9

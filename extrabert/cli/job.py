@@ -31,10 +31,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path} is not valid TOML: {error}. Write text in straight quotes, and a Windows path in single ones."
         ) from error
-    for key, kind in _TOP_LEVEL.items():
+    for key, value in described.items():
+        kinds = _TOP_LEVEL.get(key, object)
         require(
-            key not in described or isinstance(described[key], kind),
-            f"{path}: {key} cannot be {quoted(described.get(key))}.",
+            isinstance(value, kinds), f"{path}: {key} must be {getattr(kinds, '__name__', kinds)}, not {quoted(value)}."
         )
     tasks = described.get("tasks", {})
     require(

@@ -42,13 +42,16 @@ class Columns:
 
 
 def layout_for(text: Column | None, *, long_rows: bool = False, plain_lines: bool = False) -> Layout:
-    def names_text(cell: str) -> bool:
+    def headerness(cells: list[Any]) -> int:
+        names = [_bare(cell) for cell in cells if isinstance(cell, str) and len(cell) < 500]
         if isinstance(text, str):
-            return len(cell) < len(text) + 50 and _bare(cell) == _bare(text) and (_bare(text) != "" or cell == text)
-        known = f"{_TEXTS}|{'|'.join(first for first, _ in _PAIRS)}"
-        return len(cell) < 50 and re.fullmatch(known, _bare(cell)) is not None
+            return 2 * (_bare(text) in names if _bare(text) else text in cells)
+        texts = f"{_TEXTS}|{'|'.join(name for pair in _PAIRS for name in pair)}"
+        if not any(re.fullmatch(texts, name) for name in names):
+            return 0
+        return min(2, sum(bool(re.fullmatch(f"{texts}|{_SURE_LABELS}|{_LABELS}|{_IDS}", name)) for name in set(names)))
 
-    return Layout(names_text, by_position=isinstance(text, int), long_rows=long_rows, plain_lines=plain_lines)
+    return Layout(headerness, by_position=isinstance(text, int), long_rows=long_rows, plain_lines=plain_lines)
 
 
 def choose_columns(
@@ -83,6 +86,7 @@ def choose_columns(
 
 
 def _position(table: Table, role: str, column: Column) -> int:
+    require(isinstance(column, str | int), f"{role}= takes a column's name or position, not {quoted(column)}.")
     if isinstance(column, int):
         require(0 <= column < table.width, f"{table.name} has columns 0 to {table.width - 1}, so no {role}={column}.")
         return column
@@ -152,7 +156,7 @@ def text_cell(table: Table, number: int, cell: Any) -> str:
     if isinstance(cell, str):
         if len(cell) > limits.FIELD_CHARACTERS:
             raise InputError(f"{table.place(number)}: a text is over {limits.FIELD_CHARACTERS:,} characters. Split it.")
-        return cell.strip()
+        return cell.strip().replace("\xa0", " ")
     if isinstance(cell, list | dict | bytes):
         raise InputError(f"{table.place(number)}: the text is {quoted(cell)}. Choose a column of strings with text=.")
     return as_text(cell)

@@ -13,7 +13,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
     # A leading zero marks a code, such as 007, and not a number.
-    whole = rf"0|[1-9][0-9]{{0,30}}|[1-9][0-9]{{0,2}}(?:[{grouping} '\u2019\xa0\u202f][0-9]{{3}}){{1,9}}"
+    whole = rf"0|[1-9][0-9]{{0,30}}|[1-9][0-9]{{0,2}}(?:[{grouping} '\u2019][0-9]{{3}}){{1,9}}"
     fraction = rf"[{decimal}][0-9]+"
     return re.compile(rf"[-+\u2212]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][-+]?[0-9]{{1,2}})?")
 
@@ -23,13 +23,13 @@ _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 def label_key(label: Any) -> Any:
     """Equal for labels that differ only in letter case, spaces, or being a number or its digits."""
-    spelling = fold(as_text(label))
+    spelling = _plain(as_text(label))
     return _number(spelling, ".") if _NUMBERS["."].fullmatch(spelling) else spelling
 
 
 def looks_numeric(spelling: str) -> bool:
     """Whether it is a number, perhaps with a currency or percent sign."""
-    return any(pattern.fullmatch(spelling.strip("%$€£¥ \xa0")) for pattern in _NUMBERS.values())
+    return any(pattern.fullmatch(fold(spelling).strip("%$€£¥ ")) for pattern in _NUMBERS.values())
 
 
 def interpret(
@@ -43,8 +43,8 @@ def interpret(
         return {spelling: _BOOLEANS[fold(spelling)] for spelling in counts}
     commonest: dict[str, str] = {}
     for spelling, _ in Counter(counts).most_common():
-        commonest.setdefault(fold(spelling), spelling)
-    return {spelling: commonest[fold(spelling)] for spelling in counts}
+        commonest.setdefault(_plain(spelling), spelling)
+    return {spelling: commonest[_plain(spelling)] for spelling in counts}
 
 
 def match(spellings: Collection[str], labels: Sequence[Any], place: Callable[[str], str]) -> dict[str, Any]:
@@ -76,11 +76,16 @@ def merges(label_of: Mapping[str, Any]) -> list[str]:
     return merged if len(merged) <= most else [*merged[:most], f"and {len(merged) - most} more"]
 
 
+def _plain(spelling: str) -> str:
+    """A word's closing full stop is a slip of the hand."""
+    return re.sub(r"(?<=[^\W\d])\.$", "", fold(spelling))
+
+
 def _as_numbers(
     spellings: Collection[str], decimal: str | None, usual_decimal: str | None, place: Callable[[str], str]
 ) -> dict[str, float]:
     """Read a column with the decimal mark that fits all of it. `usual_decimal` settles 1.234, but never 1,234."""
-    marks = [mark for mark in (decimal or ".,") if all(map(_NUMBERS[mark].fullmatch, spellings))]
+    marks = [mark for mark in (decimal or ".,") if all(_NUMBERS[mark].fullmatch(fold(s)) for s in spellings)]
     if len(marks) == 2:
         doubtful = next((spelling for spelling in spellings if "," in spelling or "." in spelling), None)
         if doubtful is not None and ("," in doubtful or usual_decimal is None):
@@ -92,5 +97,5 @@ def _as_numbers(
 
 
 def _number(spelling: str, decimal: str) -> float:
-    plain = re.sub(rf"[^-+0-9eE{decimal}]", "", spelling.replace("\u2212", "-")).replace(decimal, ".")
+    plain = re.sub(rf"[^-+0-9eE{decimal}]", "", fold(spelling).replace("\u2212", "-")).replace(decimal, ".")
     return int(plain) if plain.lstrip("+-").isdigit() else float(plain)

@@ -1,5 +1,6 @@
 """From a user's table to examples."""
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -13,6 +14,8 @@ from extrabert.data.sources import open_table
 from extrabert.data.splits import Split
 from extrabert.data.table import Table, as_text, fold
 from extrabert.errors import InputError, quoted, require, require_choice
+
+_TOTALS = re.compile(r"(grand )?totals?:?|sum:?")
 
 
 def read(
@@ -44,6 +47,10 @@ def read(
     >>> tickets = read("tickets.csv", text="body", label="team")
     """
     require_choice("decimal mark", decimal, [None, ".", ","])
+    require(
+        labels is None or (isinstance(labels, Collection) and not isinstance(labels, str)),
+        f"labels must list the classes, as in ['no', 'yes'], not {quoted(labels)}. To name a column, use label=.",
+    )
     with open_table(source, layout_for(text), encoding, sheet) as table:
         columns = choose_columns(table, text, text_pair, label, id)
         guessed = {"text": text is None, "text_pair": text_pair is None, "label": label is None}
@@ -66,17 +73,21 @@ def examples_of(
     require(rows, f"{table.name} has a header but no rows. Give a file with at least one example.")
     counts = Counter(rows.labels)
     if missing is None:
-        missing = _usual_marks_of_no_label(table, columns, counts.keys() - set(map(as_text, labels or ())))
-    for mark in ["", *map(as_text, [missing] if isinstance(missing, str) else missing)]:
+        missing = _usual_marks_of_no_label(
+            table, columns, counts.keys() - set(map(as_text, () if labels is None else labels))
+        )
+    for mark in ["", *map(as_text, [missing] if isinstance(missing, str | int | float) else missing)]:
         del counts[mark]
 
     notes = table.notes
     skipped = 0
     if counts:
         # Without labels the rows are for prediction, where each must keep its place.
-        skipped += rows.keep([spelling in counts for spelling in rows.labels], "label", notes)
+        skipped += rows.keep([spelling in counts for spelling in rows.labels], "no label", notes)
+        if _TOTALS.fullmatch(fold(rows.texts[-1])) and label_spellings.looks_numeric(rows.labels[-1]):
+            skipped += rows.keep([True] * (len(rows) - 1) + [False], "a column's total", notes)
         has_text = zip(rows.texts, rows.pairs or rows.texts, strict=True)
-        skipped += rows.keep([bool(first or second) for first, second in has_text], "text", notes)
+        skipped += rows.keep([bool(first or second) for first, second in has_text], "no text", notes)
         require(rows, f"{table.name}: every labelled row has an empty text. Choose another column with text=.")
         counts = Counter(rows.labels)
 
@@ -127,12 +138,12 @@ class _Rows(Sequence[Example]):
                 spelling = as_text(cell)
                 self.labels.append(shared.setdefault(spelling, spelling))
 
-    def keep(self, wanted: list[bool], lacking: str, notes: list[str]) -> int:
+    def keep(self, wanted: list[bool], fault: str, notes: list[str]) -> int:
         """Leave out the other rows, say so in `notes`, and return their number."""
         left_out = wanted.count(False)
         if left_out:
             first = f"{self.unit} {self.numbers[wanted.index(False)]}"
-            rows = f"1 row with no {lacking}, at" if left_out == 1 else f"{left_out:,} rows with no {lacking}, first at"
+            rows = f"1 row with {fault}, at" if left_out == 1 else f"{left_out:,} rows with {fault}, first at"
             notes.append(f"{self.name}: left out {rows} {first}.")
             self.numbers = array("L", compress(self.numbers, wanted))
             for column in (self.texts, self.pairs, self.labels, self.ids):

@@ -48,8 +48,8 @@ def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: 
 
 def read_text(source: str | Path) -> str:
     """A small file's text, decoded as a table's is."""
-    data = _existing_file(source).read_bytes()
-    return data.decode(_detect_encoding(str(source), data)).removeprefix("\ufeff")
+    path = _existing_file(source)
+    return path.read_text(_detect_encoding(str(source), path.read_bytes())).removeprefix("\ufeff")
 
 
 def _existing_file(source: Any) -> Path:
@@ -103,7 +103,9 @@ def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) 
     if layout.plain_lines:
         return Table(name, ["text"], ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1)))
     opening = "".join(islice(filter(str.strip, preview()), 2))
-    if re.match(r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening):
+    if (opening and re.search(r"\.(jsonl?|ndjson)(\.gz)?$", name.lower())) or re.match(
+        r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening
+    ):
         return read_json(name, lines)
     return read_delimited(name, lines, preview, layout)
 
@@ -111,7 +113,12 @@ def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) 
 def _checked_lines(name: str, text: Any) -> Iterator[str]:
     try:
         for number, line in enumerate(text, 1):
-            if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
+            if "\0" in line:
+                raise InputError(
+                    f"{name}, line {number}: NUL bytes. Remove them or, if this is UTF-16 without a byte order mark, "
+                    "read it with encoding='utf-16-le'."
+                )
+            if not line.isascii() and re.search("[\udc80-\udcff]", line):
                 raise InputError(f"{name}, line {number}: {_WRONG_ENCODING}")
             yield line.removeprefix("\ufeff")
     except UnicodeError as error:

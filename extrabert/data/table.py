@@ -60,19 +60,19 @@ class Layout:
     """What the caller knows about a grid of cells before it is read.
 
     Attributes:
-        names_text: Whether a header cell names the column of texts.
+        headerness: 2 for a row that surely is the header, 1 for one with a usual name of the texts' column, else 0.
         by_position: Columns are chosen by position, so there is no header unless the first row plainly is one.
         long_rows: Cells past the usual width are ignored instead of refused.
         plain_lines: It is no grid at all: each line is one text.
     """
 
-    names_text: Callable[[str], bool]
+    headerness: Callable[[list[Any]], int]
     by_position: bool = False
     long_rows: bool = False
     plain_lines: bool = False
 
     def is_header(self, cells: list[Any]) -> bool:
-        return any(isinstance(cell, str) and self.names_text(cell) for cell in cells)
+        return self.headerness(cells) > 0
 
 
 def from_grid(name: str, grid: Iterator[Row], layout: Layout, unit: str, separator: str | None = None) -> Table:
@@ -83,7 +83,7 @@ def from_grid(name: str, grid: Iterator[Row], layout: Layout, unit: str, separat
     start = _first_table_row(first, layout)
     notes = [f"{name}: skipped the title above {unit} {first[start][0]}."] if start else []
     top = first[start][1]
-    headed = layout.is_header(top) or not layout.by_position
+    headed = not layout.by_position or layout.headerness(top) >= min(2, len(top))
     # Stray separators at the ends of lines make no columns, but an unnamed column with values does.
     width = max(_used_width(cells) for _, cells in first[start:] if len(cells) <= len(top))
     header = [as_text(cell) for cell in top[:width]] if headed else []
@@ -93,7 +93,7 @@ def from_grid(name: str, grid: Iterator[Row], layout: Layout, unit: str, separat
             if len(cells) != width:
                 if len(cells) < width or (_used_width(cells) > width and not layout.long_rows):
                     raise InputError(
-                        f"{name}, {unit} {number}: {len(cells)} fields where the table has {width}. Add the missing "
+                        f"{name}, {unit} {number}: {len(cells)} field(s) where the table has {width}. Add the missing "
                         "fields, or put quotes around any text that holds the separator or a line break."
                     )
                 cells = cells[:width]
@@ -102,7 +102,7 @@ def from_grid(name: str, grid: Iterator[Row], layout: Layout, unit: str, separat
             else:
                 yield number, cells
 
-    return Table(name, header, checked(), unit, separator, notes)
+    return Table(name, header, checked(), unit, separator if width > 1 else None, notes)
 
 
 def from_records(name: str, records: Iterable[tuple[int, Any]], unit: str) -> Table:
@@ -136,7 +136,7 @@ def from_records(name: str, records: Iterable[tuple[int, Any]], unit: str) -> Ta
 
 def fold(name: str) -> str:
     """What is left of a name or label when letter case and stray spaces do not count."""
-    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", name)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", re.sub("[\u200b\ufeff]", "", name)).casefold().split())
 
 
 def is_blank(cell: Any) -> bool:
@@ -159,7 +159,8 @@ def _first_table_row(rows: list[Row], layout: Layout) -> int:
     counts = [sum(not is_blank(cell) for cell in cells) for _, cells in rows]
     for index, (number, cells) in enumerate(rows[:30]):
         if layout.is_header(cells) and (counts[index] > 1 or len(cells) >= _usual(len(row[1]) for row in rows)):
-            if index == 0 or max(counts[:index]) < counts[index] or number > rows[index - 1][0] + 1:
+            set_off = index == 0 or max(counts[:index]) < counts[index] or number > rows[index - 1][0] + 1
+            if set_off or (layout.headerness(cells) == 2 and not layout.by_position):
                 return index
             break
     least = min(2, _usual(counts))

@@ -3,7 +3,7 @@
 import re
 import zipfile
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 from extrabert.data import limits
 from extrabert.data.table import Layout, Table, from_grid
@@ -21,7 +21,7 @@ def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None)
         if sheet is not None:
             require_choice(f"sheet of {name}:", sheet, workbook.sheet_names)
         titles = workbook.sheet_names if sheet is None else [sheet]
-        grids = {title: workbook.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
+        grids = {title: _cells(workbook.get_sheet_by_name(title, load_merged_cells=True)) for title in titles}
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{name} is not a readable workbook ({error}). Save it again as .xlsx or CSV.") from error
 
@@ -34,6 +34,16 @@ def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None)
     if len(filled) > 1:
         table.notes.append(f"{name}: read the sheet {likely[0]!r} and no other.")
     return table
+
+
+def _cells(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged down over several rows, as a label often is, belongs to each of them."""
+    grid = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, last_column) in sheet.merged_cell_ranges or ():
+        if column == last_column:
+            for row in grid[top + 1 : bottom + 1]:
+                row[column : column + 1] = grid[top][column : column + 1]
+    return grid
 
 
 def _check_size(name: str, file: IO[bytes]) -> None:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -65,7 +66,10 @@ class Task(ABC):
 
     def __post_init__(self) -> None:
         require(isinstance(self.head, TaskHead), f"head must be like eb.heads.MLP(), not {quoted(self.head)}.")
-        require(0 <= self.weight < math.inf, f"A task's weight must be a number of at least 0, not {self.weight}.")
+        require(
+            isinstance(self.weight, Real) and 0 <= float(self.weight) < math.inf,
+            f"A task's weight must be a number of at least 0, not {quoted(self.weight)}.",
+        )
         require(not (self.head.siamese and self.pairs is False), "A siamese head needs pairs. Choose another head.")
 
     @property

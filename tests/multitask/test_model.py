@@ -90,3 +90,21 @@ def test_what_could_not_be_saved_is_refused_before_training(make_model):
     eb.register_head("with-hook")(Unnamed)
     with pytest.raises(eb.InputError, match="cannot be saved"):
         make_model({"x": eb.Regression(head=Unnamed(hook=print))})
+
+
+def test_predict_all_answers_every_single_text_task_in_one_pass(make_model):
+    model = make_model(
+        {
+            "first": eb.Classification(["bad", "good"]),
+            "mean": eb.Regression(head=eb.heads.MLP(pooling="mean")),
+            "pooler": eb.Regression(head=eb.heads.Linear(pooling="pooler")),
+            "pairs": eb.Regression(pairs=True),
+        }
+    )
+    texts = [example.text for example in moods(30)]
+    texts += texts[:3]
+    expected = {task: pytest.approx(model.predict(task, texts), abs=1e-5) for task in ("first", "mean", "pooler")}
+    passes = []
+    model.encoder.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0].ids)))
+    assert model.predict_all(texts) == expected
+    assert passes == [sum(map(len, model.encoder.tokenizer.encode(list(set(texts)))))]

@@ -1,0 +1,74 @@
+"""Uploads go to a stand-in that enforces the signatures of the real `HfApi`."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+from huggingface_hub import HfApi, RepoUrl
+
+import extrabert as eb
+from extrabert.data import Example, Splits
+from tests.support import train
+
+SECRET = "the secret text"
+
+
+@pytest.fixture
+def api(monkeypatch):
+    api = mock.create_autospec(HfApi, instance=True)
+    api.create_repo.return_value = RepoUrl("https://huggingface.co/me/model", endpoint="https://huggingface.co")
+    api.repo_info.return_value = SimpleNamespace(private=True)
+    api.files = {}
+    api.upload_folder.side_effect = lambda folder_path, **_: api.files.update(
+        {path.name: path.read_bytes() for path in Path(folder_path).iterdir()}
+    )
+    monkeypatch.setattr("huggingface_hub.HfApi", lambda token: api)
+    return api
+
+
+@pytest.fixture
+def model(make_model):
+    model = make_model({"mood": eb.Classification(["bad", "good"])})
+    examples = [Example(SECRET, label=label) for label in ("bad", "good")]
+    train(model, {"mood": Splits(examples, examples)})
+    return model
+
+
+def test_a_private_upload_has_a_card_and_no_text_and_loads_by_name(model, api, tmp_path, monkeypatch, device):
+    from huggingface_hub.utils import filter_repo_objects
+
+    assert model.push_to_hub("model") == "https://huggingface.co/me/model"
+    assert api.create_repo.call_args.kwargs["private"] is True
+    assert not any(SECRET.encode() in content for content in api.files.values())
+    card = api.files["README.md"].decode()
+    assert "'bad', 'good'" in card and "accuracy 0.500" in card
+
+    def download(name, *, allow_patterns, **options):
+        assert name == "me/model"
+        for file in filter_repo_objects(api.files, allow_patterns=allow_patterns):
+            (tmp_path / file).write_bytes(api.files[file])
+        return tmp_path
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    usage = {}
+    exec(card.split("```")[1].removeprefix("python"), usage)
+    assert usage["model"].tasks == model.tasks
+
+
+def test_a_public_repository_gets_nothing_unasked(model, api):
+    api.repo_info.return_value = SimpleNamespace(private=False)
+    with pytest.raises(eb.InputError, match="is public"):
+        model.push_to_hub("me/model")
+    assert not api.files
+    model.push_to_hub("me/model", private=False)
+    assert api.files
+
+
+def test_names_and_labels_stay_text_in_the_card(make_model):
+    hostile = "<b>x</b> | [y](http://a.example)\n```\n# z"
+    card = make_model({hostile: eb.Classification([hostile, "b"])}).model_card("me/model")
+    table, code = card.split("```python")
+    row = next(line for line in table.splitlines() if "classification" in line)
+    assert row.count("|") == 4 and not set(row) & set("<>[]`")
+    assert [line for line in code.splitlines() if line.lstrip().startswith("```")] == ["```"]

@@ -1,0 +1,160 @@
+import random
+import signal
+from collections import Counter
+from html.parser import HTMLParser
+
+import pytest
+
+import extrabert as eb
+from extrabert.data import Example, Splits
+from extrabert.training.feed import fitted
+from extrabert.training.holdout import hold_out
+from tests.support import moods, rated_pairs, same_weights, snapshot, three_data, train
+from tests.training.test_resume import interrupt
+
+HOSTILE = '</td></svg><script>alert(1)</script><img src=x onerror="alert(1)"> [x](http://a.example) | `y`'
+
+
+def held_out(data, seed=0):
+    splits = {name: part if isinstance(part, Splits) else Splits(part) for name, part in data.items()}
+    kinds = {name: eb.Classification(sorted({e.label for e in part.train})) for name, part in splits.items()}
+    return hold_out(splits, {name: fitted(name, kinds[name], splits[name].train) for name in data}, seed)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_held_out_texts_are_in_no_tasks_training_data(seed):
+    rng = random.Random(seed)
+
+    def text():
+        return rng.choice(["text {}", "Text  {}"]).format(rng.randrange(2500))
+
+    data = {
+        "single": [Example(text(), label=rng.choice("aab"), id=n) for n in range(400)],
+        "pair": [Example(text(), text(), rng.choice("xy"), n) for n in range(300)],
+        "own": Splits([Example(text(), label=n % 2, id=n) for n in range(200)], [Example("given", label=0)]),
+    }
+    splits = held_out(data, seed)
+    trained = {" ".join(t.lower().split()) for part in splits.values() for e in part.train for t in e.texts}
+    for name in ("single", "pair"):
+        train_part, dev = splits[name].train, splits[name].dev
+        assert not trained & {" ".join(t.lower().split()) for example in dev for t in example.texts}
+        assert sorted([*train_part, *dev], key=lambda example: example.id) == data[name]
+        assert 0.08 <= len(dev) / len(data[name]) <= 0.12
+    assert splits["own"] == data["own"]
+    assert splits == held_out(data, seed) != held_out(data, seed + 1)
+
+
+def test_the_dev_set_is_stratified_and_leaves_every_class_in_training():
+    labels = ["big"] * 300 + ["small"] * 50 + ["rare"] * 4 + ["lone"]
+    data = {
+        "x": [Example(str(n), label=label) for n, label in enumerate(labels)],
+        "same texts": [Example(str(n), label=n % 2) for n in range(len(labels))],
+    }
+    assert Counter(example.label for example in held_out(data)["x"].dev) == {"big": 30, "small": 5, "rare": 1}
+
+
+def test_train_decides_tells_and_saves(tiny, tmp_path, capsys):
+    data = {"mood": moods(200), "stars": rated_pairs(200, unit=1.25)}
+    model = eb.train(data, encoder=tiny, out=tmp_path, learning_rate=3e-3, head_learning_rate=3e-3)
+    told = capsys.readouterr()
+    assert told.out == ""
+    assert "mood: classification into 2 labels: 'bad', 'good'" in told.err
+    assert "stars: regression from 0 to 2.5" in told.err and "held out" in told.err
+    assert model.scores["mood"]["accuracy"] > 0.9 and model.report.tasks["mood"].baseline["accuracy"] == 0.5
+    assert model.report.tasks["mood"].dev_in_training == 0
+    assert eb.MultiTaskModel.from_pretrained(tmp_path).scores == model.scores
+    assert sum(path.stat().st_size for path in (tmp_path / "checkpoint").iterdir()) < 5000
+
+
+def test_the_user_overrules_a_guess(tiny):
+    tasks = {"joint": "regression", "apart": {"head": eb.heads.Siamese()}, "mood": eb.Classification(["good", "bad"])}
+    model = eb.train(three_data(), tiny, 1, tasks=tasks, progress=False)
+    assert isinstance(model.tasks["joint"], eb.Regression) and model.tasks["apart"].head.siamese
+    assert model.tasks["mood"].labels == ("good", "bad")
+
+
+def test_nothing_is_overwritten_unasked_and_resuming_is_exact(tiny, tmp_path):
+    def run(out, **options):
+        return eb.train(
+            three_data(), tiny, 3, out=tmp_path / out, batch_size=8, device="cpu", progress=False, **options
+        )
+
+    expected = snapshot(run("a"))
+    with pytest.raises(eb.InputError, match="overwrite=True"):
+        run("a")
+    with pytest.raises(SystemExit):
+        run("a", overwrite=True, seed=1, callbacks=interrupt(3, signal.SIGTERM))
+    assert same_weights(expected, snapshot(eb.MultiTaskModel.from_pretrained(tmp_path / "a", device="cpu")))
+
+    with pytest.raises(KeyboardInterrupt):
+        run("b", callbacks=interrupt(7))
+    with pytest.raises(eb.InputError, match="unfinished run"):
+        run("b")
+    for _ in ("carrying on", "after the end"):
+        assert same_weights(expected, snapshot(run("b", resume=True)))
+    with pytest.raises(eb.InputError, match="seed was 0"):
+        run("b", resume=True, seed=2)
+
+
+def test_an_unwritable_folder_is_found_before_anything_loads(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(eb.InputError, match="Cannot write"):
+        eb.train({"mood": moods(8)}, "no/encoder/at/all", out=tmp_path / "file" / "model")
+
+
+def test_a_new_task_leaves_the_old_ones_as_they_were(tiny, tmp_path):
+    old = eb.train({"mood": moods(40)}, tiny, 2, out=tmp_path, progress=False)
+    new = eb.train({"stars": rated_pairs(40)}, eb.MultiTaskModel.from_pretrained(tmp_path), 2, progress=False)
+    assert new.predict("mood", moods(9), probabilities=True) == old.predict("mood", moods(9), probabilities=True)
+    assert new.scores["mood"] == old.scores["mood"] and "stars" in new.scores.tasks
+
+
+def test_dev_examples_that_some_task_trains_on_are_counted(make_model):
+    mood = Splits([Example("seen", label="bad")], [Example(t, label="bad") for t in ("SEEN ", "left", "new")])
+    joint = Splits([Example("left", "right", 1)], [Example("right", "left", 1), Example("left", "new", 0)])
+    tasks = train(make_model(), {"mood": mood, "joint": joint}).tasks
+    assert (tasks["mood"].dev_in_training, tasks["joint"].dev_in_training) == (2, 1)
+
+
+def test_the_courses_sts_overlap(make_model, real_data):
+    model = make_model({"x": eb.Regression(0, 5)})
+    sts = eb.data.stsb(real_data / "cs224n")
+    pairs = {frozenset(" ".join(text.lower().split()) for text in example.texts) for example in sts.train}
+    expected = sum(frozenset(" ".join(text.lower().split()) for text in e.texts) in pairs for e in sts.dev)
+    assert train(model, {"x": sts}, max_steps=1).tasks["x"].dev_in_training == expected > 0
+
+
+def test_classes_that_were_not_learnt_are_named(tiny):
+    odd = [Example(f"the cat {'naps ' * n}good", label="rare") for n in range(4)]
+    model = eb.train({"mood": [*moods(300), *odd, Example("dog", label="lone")]}, tiny, 2, progress=False)
+    assert "Not learnt: 'rare'" in str(model.report) and "Perhaps not learnt: 'lone'" in str(model.report)
+
+
+def test_the_page_is_whole_and_users_text_stays_text(make_model, tmp_path):
+    class Page(HTMLParser):
+        tags, attributes, text = set(), set(), []
+
+        def handle_starttag(self, tag, attributes):
+            self.tags.add(tag)
+            self.attributes.update(name for name, _ in attributes)
+
+        def handle_data(self, data):
+            self.text.append(data)
+
+    model = make_model({HOSTILE: eb.Classification([HOSTILE, "b"]), "stars": eb.Regression()})
+    both = [Example(HOSTILE, label=label) for label in (HOSTILE, "b")] * 8
+    data = {HOSTILE: Splits(both, both), "stars": Splits(rated_pairs(16), [Example(HOSTILE, HOSTILE, 1)])}
+    train(model, data, 2, eb.PCGrad()).save_html(tmp_path / "report.html")
+    page = Page()
+    page.feed((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert not page.tags & {"script", "img", "link", "a"} and not page.attributes & {"src", "href", "onerror"}
+    assert HOSTILE in page.text
+    for heading in (
+        "Baseline",
+        "Learning curves",
+        "Confusion matrix",
+        "The most confident errors",
+        "Gradient conflicts",
+    ):
+        assert heading in page.text
+    assert "Predicted against true values" in page.text
