@@ -1,10 +1,12 @@
 """Attention over packed tokens: the only code that sees where one sequence ends and the next begins.
 
-An `Attention` is planned once for a batch, from each sequence's number of queries and keys, and serves every layer.
-It takes and returns tensors of shape (rows, heads, head size).
+An `Attention` is planned once for a batch, from the sequences' lengths, and serves many layers. It takes Q, K and V as
+one tensor of shape (tokens, 3, heads, head size). When it is planned for fewer queries, it takes K and V as
+(tokens, 2, heads, head size), and Q apart as (queries, heads, head size). It returns a row for each query.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,61 +18,49 @@ from extrabert.model.dropout import dropout
 from extrabert.model.hardware import HOST, to_device
 
 Lengths = NDArray[np.int64]
-Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
 
 class FlashAttention:
     """CUDA's variable-length kernel, which reads the packed rows where they lie."""
 
-    def __init__(self, query_lengths: Lengths, key_lengths: Lengths, device: torch.device) -> None:
-        both = (query_lengths, key_lengths)
-        self.offsets = [to_device(np.append(0, lengths.cumsum()).astype(np.int32), device) for lengths in both]
-        self.longest = [int(lengths.max()) for lengths in both]
+    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
+        both = (lengths if queries is None else queries, lengths)
+        self.offsets = [to_device(np.append(0, counts.cumsum()).astype(np.int32), device) for counts in both]
+        self.longest = [int(counts.max()) for counts in both]
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> Tensor:
+    def __call__(self, fused: Tensor, dropout_rate: float, query: Tensor | None = None) -> Tensor:
+        parts = fused.unbind(1) if query is None else (query, *fused.unbind(1))
         # The public `varlen_attn` calls this operator too, but with dropout fixed at zero.
         flash = torch.ops.aten._flash_attention_forward.default
-        return flash(query, key, value, *self.offsets, *self.longest, dropout_rate, False, False)[0]
+        return flash(*parts, *self.offsets, *self.longest, dropout_rate, False, False)[0]
 
 
 class PaddedAttention:
     """Portable attention: sequences of similar length are gathered into small padded blocks."""
 
-    def __init__(self, query_lengths: Lengths, key_lengths: Lengths, device: torch.device) -> None:
-        query_starts, key_starts = query_lengths.cumsum() - query_lengths, key_lengths.cumsum() - key_lengths
-        groups = list(_similar_lengths(key_lengths, spare_tokens=128 if device == HOST else 4096))
-        query_rows, is_query = zip(*(_block(query_starts[g], query_lengths[g]) for g in groups), strict=True)
-        key_rows, is_key = zip(*(_block(key_starts[g], key_lengths[g]) for g in groups), strict=True)
+    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
+        groups = list(_similar_lengths(lengths, spare_tokens=96 if device == HOST else 4096))
+        self.fused = _Blocks(lengths, groups, 3 if queries is None else 2, heads, device)
+        self.query = _Blocks(lengths if queries is None else queries, groups, 1, heads, device)
+        self.biases = [
+            to_device(np.where(real, 0, -np.inf).astype(np.float32).repeat(heads, 0)[:, None], device)
+            for real in self.fused.real
+        ]
 
-        self.query_sizes = [rows.size for rows in query_rows]
-        self.key_sizes = [rows.size for rows in key_rows]
-        self.key_masks = [to_device(real[:, None, None, :], device) for real in is_key]
-        flat_query_rows = np.concatenate(query_rows, axis=None)
-        real_slots = np.flatnonzero(np.concatenate(is_query, axis=None))
-        self.query_rows = to_device(flat_query_rows, device)
-        self.key_rows = to_device(np.concatenate(key_rows, axis=None), device)
-        self.slot_of_query = to_device(real_slots[flat_query_rows[real_slots].argsort()], device)
-
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> Tensor:
-        blocks = zip(
-            self.key_masks,
-            query.index_select(0, self.query_rows).split(self.query_sizes),
-            key.index_select(0, self.key_rows).split(self.key_sizes),
-            value.index_select(0, self.key_rows).split(self.key_sizes),
-            strict=True,
-        )
-        outputs = []
-        for mask, *rows in blocks:
-            q, k, v = (part.unflatten(0, (len(mask), -1)).transpose(1, 2) for part in rows)
-            outputs.append(_attend(q, k, v, mask, dropout_rate).transpose(1, 2).flatten(0, 1))
-        return torch.cat(outputs).index_select(0, self.slot_of_query)
+    def __call__(self, fused: Tensor, dropout_rate: float, query: Tensor | None = None) -> Tensor:
+        parts = self.fused.gather(fused) if query is None else [*self.query.gather(query), *self.fused.gather(fused)]
+        outputs = [_attend(q, k, v, bias, dropout_rate) for q, k, v, bias in zip(*parts, self.biases, strict=True)]
+        return self.query.scatter(outputs).unflatten(0, (-1, fused.shape[2]))
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, dropout_rate: float) -> Tensor:
+Attention = FlashAttention | PaddedAttention
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float) -> Tensor:
     if dropout_rate == 0 or not query.is_cpu:
-        return functional.scaled_dot_product_attention(query, key, value, mask, dropout_rate)
+        return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias[None], dropout_rate)[0]
     # torch's fused CPU kernel has no dropout, and its fallback draws slow random numbers.
-    scores = (query @ key.mT).mul_(query.shape[-1] ** -0.5).masked_fill_(~mask, -torch.inf)
+    scores = torch.baddbmm(bias, query, key.mT, alpha=query.shape[-1] ** -0.5)
     return dropout(scores.softmax(-1), dropout_rate) @ value
 
 
@@ -84,8 +74,53 @@ def _similar_lengths(lengths: Lengths, spare_tokens: int) -> Iterator[Lengths]:
         order = order[size:]
 
 
-def _block(starts: Lengths, lengths: Lengths) -> tuple[Lengths, NDArray[np.bool_]]:
-    """Each slot's packed row, and whether the slot is real. Padding slots borrow row 0."""
-    places = np.arange(max(lengths.max(), 1))
-    real = places < lengths[:, None]
-    return np.where(real, starts[:, None] + places, 0), real
+class _Blocks:
+    """Moves vectors between packed (rows, parts, heads, size) and a (sequences * heads, length, size) block per group.
+
+    It moves single heads' vectors, so that one copy gives the very layout that the matrix products want.
+    """
+
+    def __init__(self, lengths: Lengths, groups: list[Lengths], parts: int, heads: int, device: torch.device) -> None:
+        starts = lengths.cumsum() - lengths
+        self.real = [np.arange(max(lengths[group].max(), 1)) < lengths[group, None] for group in groups]
+        self.shapes = [(len(real) * heads, real.shape[1]) for real in self.real] * parts
+        first_part = [
+            np.where(real, starts[group, None] + np.arange(real.shape[1]), -1)[:, None] * (parts * heads)
+            + np.arange(heads)[:, None]
+            for group, real in zip(groups, self.real, strict=True)
+        ]
+        # For each slot of the blocks, the packed vector that fills it. Padding is negative, and borrows vector 0.
+        sources = (np.concatenate(first_part, axis=None) + heads * np.arange(parts)[:, None]).ravel()
+        filled = np.flatnonzero(sources >= 0)
+        slots = np.empty_like(filled)
+        slots[sources[filled]] = filled
+        self.sources, self.slots = to_device(sources.clip(min=0), device), to_device(slots, device)
+        self.padding = to_device(np.flatnonzero(sources < 0), device)
+
+    def gather(self, packed: Tensor) -> list[Sequence[Tensor]]:
+        """For each part, its blocks."""
+        flat = _Reorder.apply(packed.flatten(0, -2), self.sources, self.slots, None)
+        pieces = flat.split([rows * length for rows, length in self.shapes])
+        blocks = [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+        return [blocks[start : start + len(self.real)] for start in range(0, len(blocks), len(self.real))]
+
+    def scatter(self, blocks: Sequence[Tensor]) -> Tensor:
+        flat = torch.cat([block.flatten(0, 1) for block in blocks])
+        return _Reorder.apply(flat, self.slots, self.sources, self.padding)
+
+
+class _Reorder(torch.autograd.Function):
+    """`index_select` whose backward pass is one too, instead of a zero fill and a slow scattered sum.
+
+    That is exact here: padding is masked as a key and dropped as a query, so no gradient comes from it or goes to it.
+    """
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, order: Tensor, inverse: Tensor, unread: Tensor | None) -> Tensor:
+        context.inverse, context.unread = inverse, unread
+        return rows.index_select(0, order)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        moved = gradient.index_select(0, context.inverse)
+        return moved if context.unread is None else moved.index_fill_(0, context.unread, 0), None, None, None

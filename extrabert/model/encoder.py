@@ -117,8 +117,9 @@ class BertEncoder(nn.Module):
         return super().train(mode and not self.frozen)
 
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
-        head_size = self.width // self.config.num_attention_heads
-        return pack(sequences, self.device, flash=hardware.has_flash_attention(self.device, self.precision, head_size))
+        heads = self.config.num_attention_heads
+        flash = hardware.has_flash_attention(self.device, self.precision, self.width // heads)
+        return pack(sequences, heads, self.device, flash=flash)
 
     def forward(self, batch: PackedBatch) -> Tensor:
         """Return one fp32 vector for each span of the batch's sequences, in order."""

@@ -43,15 +43,14 @@ class Layer(nn.Module):
         heads = (config.num_attention_heads, config.hidden_size // config.num_attention_heads)
 
         if rows is None:
-            query, key, value = self.qkv(hidden).unflatten(1, (3, *heads)).unbind(1)
+            attended = attention(self.qkv(hidden).unflatten(1, (3, *heads)), attention_rate)
         else:
             sizes = [config.hidden_size, 2 * config.hidden_size]
             for_query, for_rest = zip(self.qkv.weight.split(sizes), self.qkv.bias.split(sizes), strict=True)
-            key, value = functional.linear(hidden, *for_rest).unflatten(1, (2, *heads)).unbind(1)
+            key_value = functional.linear(hidden, *for_rest).unflatten(1, (2, *heads))
             hidden = hidden.index_select(0, rows)
-            query = functional.linear(hidden, *for_query).unflatten(1, heads)
+            attended = attention(key_value, attention_rate, functional.linear(hidden, *for_query).unflatten(1, heads))
 
-        attended = self.attention_out(attention(query, key, value, attention_rate).flatten(1))
-        hidden = self.attention_norm(hidden + dropout(attended, hidden_rate))
+        hidden = self.attention_norm(hidden + dropout(self.attention_out(attended.flatten(1)), hidden_rate))
         fed = self.down(ACTIVATIONS[config.hidden_act](self.up(hidden)))
         return self.output_norm(hidden + dropout(fed, hidden_rate))

@@ -33,7 +33,7 @@ class PackedBatch:
         return sums / self.span_lengths[:, None]
 
 
-def pack(sequences: Sequence[Tokens], device: torch.device, *, flash: bool) -> PackedBatch:
+def pack(sequences: Sequence[Tokens], heads: int, device: torch.device, *, flash: bool) -> PackedBatch:
     """Build a batch on the host, so that the device is never asked for a size."""
     lengths = np.array([len(tokens) for tokens in sequences])
     positions = _count_within(lengths)
@@ -50,9 +50,9 @@ def pack(sequences: Sequence[Tokens], device: torch.device, *, flash: bool) -> P
         ids=to_device(np.concatenate([tokens.ids for tokens in sequences], dtype=np.int64), device),
         segments=to_device(segments.astype(np.int64), device),
         positions=to_device(positions, device),
-        attention=attention(lengths, lengths, device),
+        attention=attention(lengths, heads, device),
         read_rows=to_device(read_rows, device),
-        read_attention=attention(np.bincount(sequence_of_row, minlength=len(sequences)), lengths, device),
+        read_attention=attention(lengths, heads, device, np.bincount(sequence_of_row, minlength=len(sequences))),
         span_of_row=to_device(span_of_row, device),
         span_lengths=to_device(span_lengths, device),
     )

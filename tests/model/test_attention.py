@@ -15,6 +15,12 @@ KINDS = [
 ]
 
 
+def attend(kind, query, key, value, query_lengths, key_lengths, rate):
+    if query_lengths is key_lengths:
+        return kind(key_lengths, key.shape[1], key.device)(torch.stack([query, key, value], 1), rate)
+    return kind(key_lengths, key.shape[1], key.device, query_lengths)(torch.stack([key, value], 1), rate, query)
+
+
 def one_sequence_at_a_time(query, key, value, query_lengths, key_lengths):
     parts = zip(query.split(query_lengths), key.split(key_lengths), value.split(key_lengths), strict=True)
     return torch.cat(
@@ -27,8 +33,8 @@ def one_sequence_at_a_time(query, key, value, query_lengths, key_lengths):
 
 @pytest.mark.parametrize(("kind", "place", "dtype", "tolerance"), KINDS)
 @pytest.mark.parametrize("reads", ["all", "first", "some"])
-@pytest.mark.parametrize("seed", range(3))
-def test_outputs_and_gradients(kind, place, dtype, tolerance, reads, seed):
+@pytest.mark.parametrize(("seed", "rate"), [(0, 0.0), (1, 0.0), (2, 1e-9)], ids=["0", "1", "on the path for dropout"])
+def test_outputs_and_gradients(kind, place, dtype, tolerance, reads, seed, rate):
     rng = np.random.default_rng(seed)
     keys = rng.integers(1, 90, size=rng.integers(2, 20))
     queries = {"all": keys, "first": np.ones_like(keys), "some": np.append(rng.integers(0, 3, len(keys) - 1), 1)}[reads]
@@ -36,7 +42,7 @@ def test_outputs_and_gradients(kind, place, dtype, tolerance, reads, seed):
     inputs = [tensor.detach().to(place, dtype).requires_grad_() for tensor in exact]
 
     expected = one_sequence_at_a_time(*exact, queries.tolist(), keys.tolist())
-    actual = kind(queries, keys, torch.device(place))(*inputs, 0.0)
+    actual = attend(kind, *inputs, queries, keys, rate)
     direction = torch.tensor(rng.normal(size=expected.shape))
     expected.backward(direction)
     actual.backward(direction.to(actual))
@@ -52,7 +58,7 @@ def test_attention_dropout_is_applied_and_backward_uses_the_same_mask(kind, plac
     # With one-hot values, the output is the attention matrix itself.
     values = torch.cat([torch.eye(16)[:length] for length in lengths])[:, None].to(zeros).requires_grad_()
     with seeded(torch.device(place), 0):
-        weights = kind(lengths, lengths, torch.device(place))(zeros, zeros, values, 0.25)
+        weights = attend(kind, zeros, zeros, values, lengths, lengths, 0.25)
     weights.sum().backward()
     long = weights.detach()[:640, 0].float()
     assert (long == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
