@@ -4,6 +4,7 @@ New files are written to a hidden subfolder. Renaming that subfolder commits the
 one. A reader that goes through `committed` finds the ones that a crash left on the way.
 """
 
+import errno
 import os
 import shutil
 import uuid
@@ -32,7 +33,9 @@ def replacing_files(folder: Path) -> Iterator[Path]:
             path.chmod(staging.stat().st_mode & 0o666)
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
+        _flush_names(staging)
         staging.replace(folder / _COMMITTED)
+        _flush_names(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     _move_into_place(folder)
@@ -55,6 +58,20 @@ def committed(folder: Path, name: str) -> Path:
     """Where the newest committed version of a file lies. The path need not exist."""
     waiting = folder / _COMMITTED / name
     return waiting if waiting.exists() else folder / name
+
+
+def _flush_names(folder: Path) -> None:
+    """So that a rename outlasts a power cut."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Windows and some network drives cannot flush a folder.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EBADF):
+            raise
 
 
 def _move_into_place(folder: Path) -> None:

@@ -2,11 +2,9 @@
 
 import atexit
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -17,14 +15,22 @@ from extrabert.errors import ExtrabertError
 
 Value = TypeVar("Value")
 
-_writes: Counter[Path] = Counter()
+_writes = {"round": 0, "count": 0}
 
 
 def join(device: torch.device) -> None:
     """Connect to the other processes, unless there are none or the user's program has done so."""
     if _launched_together() and not _joined():
+        if device.type != "cpu":
+            torch.accelerator.set_device_index(device)
         dist.init_process_group(dist.Backend.default_device_backend_map[device.type])
         atexit.register(_leave)
+    realign()
+
+
+def realign() -> None:
+    """Count writes afresh, at a point that all processes pass. The first may have made some alone."""
+    _writes.update(round=_writes["round"] + 1, count=0)
 
 
 def count() -> int:
@@ -78,7 +84,7 @@ def gather(value: Value) -> list[Value]:
     return values
 
 
-def write_once(path: Path, write: Callable[[], object]) -> None:
+def write_once(write: Callable[[], object]) -> None:
     """Let only the first process write. Another that calls this waits until it has, and so may read the result.
 
     This is no barrier: a program that saves only on its first process does not hang.
@@ -87,8 +93,8 @@ def write_once(path: Path, write: Callable[[], object]) -> None:
         if is_first():
             write()
         return
-    _writes[path] += 1
-    store, key = dist.distributed_c10d._get_default_store(), f"extrabert/{path}/{_writes[path]}"
+    _writes["count"] += 1
+    store, key = dist.distributed_c10d._get_default_store(), "extrabert/{round}/{count}".format(**_writes)
     if is_first():
         write()
         store.set(key, "written")

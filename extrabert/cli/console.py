@@ -35,7 +35,6 @@ class Commands(click.Group):
 
 
 def with_flags(message: str) -> str:
-    message = message.replace("label=False", "--no-label")
     flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
     return re.sub(r"(--[a-z-]+)=(?:True|(?=[ ,.]))", r"\1", flagged)
 
@@ -71,7 +70,7 @@ def _column(context: click.Context, parameter: click.Parameter, value: str | Non
 def _import(context: click.Context, parameter: click.Parameter, modules: Sequence[str]) -> None:
     for module in modules:
         path = Path(module)
-        folder, name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), module)
+        folder, name = (path.parent, path.stem) if path.suffix == ".py" or "/" in module else (Path(), module)
         sys.path.insert(0, os.fspath(folder.absolute()))
         try:
             import_module(name)

@@ -10,7 +10,7 @@ from extrabert.cli import console
 from extrabert.errors import InputError, listing, require
 
 if TYPE_CHECKING:
-    from extrabert.data import Example
+    from extrabert.data import Split
     from extrabert.multitask import MultiTaskModel
 
 
@@ -33,7 +33,6 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     """
     if tasks and len(tasks) != len(files):
         raise click.UsageError("Give --task once for each file, or not at all.")
-    from extrabert.data import read
     from extrabert.multitask import MultiTaskModel
 
     reading = console.given(options)
@@ -41,12 +40,9 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     model = MultiTaskModel.from_pretrained(model_name, **hardware)
     data = {}
     for index, file in enumerate(files):
-        name = tasks[index] if tasks else next(iter(model.tasks)) if len(model.tasks) == 1 else console.task_name(file)
-        known = tasks or name in model.tasks
-        # The model's own spellings keep apart the labels that reading would merge.
-        labels = getattr(model.task(name), "labels", None) if known else None
-        examples = read(console.source_of(file), labels=labels, **reading)
-        name = name if known else _fitting_task(model, file, examples)
+        name = tasks[index] if tasks else console.task_name(file)
+        candidates = [name] if tasks or name in model.tasks else list(model.tasks)
+        name, examples = _fitting_task(model, candidates, file, reading)
         require(name not in data, f"Two files are for the task {name!r}. Score them one at a time.")
         data[name] = examples
         console.say(*examples.notes, f"Scoring {name} on {len(examples):,} examples of {file}.")
@@ -54,16 +50,32 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     console.show(as_json, asdict(scores), str(scores))
 
 
-def _fitting_task(model: "MultiTaskModel", file: str, examples: Sequence["Example"]) -> str:
+def _fitting_task(
+    model: "MultiTaskModel", candidates: Sequence[str], file: str, reading: dict[str, Any]
+) -> tuple[str, "Split"]:
+    from extrabert.data import read
     from extrabert.multitask.model import check_examples
 
-    fitting, reasons = [], []
-    for name, task in model.tasks.items():
+    require(file != "-" or len(candidates) == 1, "Name the task of standard input with --task.")
+    fitting, reasons = {}, []
+    for name in candidates:
+        task = model.task(name)
         try:
-            list(check_examples({name: task}, examples, "train"))
-            fitting.append(name)
+            # The task's own spellings keep apart the labels that reading would merge.
+            own: dict[str, Any] = {"labels": getattr(task, "labels", None), "like": model.columns.get(name)}
+            examples = read(console.source_of(file), **own, **reading)
+            list(check_examples({name: task}, examples, "score"))
+            fitting[name] = examples
         except InputError as error:
-            reasons.append(str(error))
-    require(fitting, "\n".join([f"{file} fits none of the model's tasks. Name its task with --task.", *reasons]))
-    require(len(fitting) == 1, f"{file} could be for any of {listing(fitting)}. Name its task with --task.")
-    return fitting[0]
+            if len(candidates) == 1:
+                raise
+            reasons.append(f"{name}: {error}")
+    require(fitting, "\n".join([f"{file} fits none of the model's tasks.", *reasons]))
+    by_label = [
+        name
+        for name, split in fitting.items()
+        if split.columns.get("label") == model.columns.get(name, {}).get("label")
+    ]
+    names = by_label if len(by_label) == 1 else list(fitting)
+    require(len(names) == 1, f"{file} could be for any of {listing(names)}. Name its task with --task.")
+    return names[0], fitting[names[0]]

@@ -58,7 +58,7 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
         reading = {key: task[key] if key == "labels" else task.pop(key) for key in _READING if key in task}
         data[name] = read(console.source_of(task.pop("file")), **reading)
         if "dev" in task:
-            dev[name] = read(task.pop("dev"), **reading)
+            dev[name] = read(task.pop("dev"), **{"like": data[name].columns, **reading})
 
     # Only now, so that a mistake in a file does not wait for torch to load.
     from extrabert import training

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from extrabert.cli import console
-from extrabert.errors import listing, require
+from extrabert.errors import InputError, require
 
 if TYPE_CHECKING:
     from extrabert.data.columns import Columns
@@ -50,41 +50,64 @@ def predict(
       extrabert predict model new.csv --out answers.csv
       echo "Where is my parcel?" | extrabert predict model --lines --json
     """
-    from extrabert.data.columns import choose_columns, layout_for
+    from tqdm import tqdm
+
+    from extrabert.data.columns import layout_for
     from extrabert.data.sources import open_table
     from extrabert.data.writer import table_writer
+    from extrabert.multitask import MultiTaskModel
 
+    model = MultiTaskModel.from_pretrained(model_name, **console.given(hardware))
     with open_table(console.source_of(file), layout_for(text, plain_lines=lines), encoding, sheet) as table:
-        columns = choose_columns(table, text, text_pair, False, None)
-        with table_writer(table, out, as_json=as_json, overwrite=overwrite) as write:
-            from tqdm import tqdm
-
-            from extrabert.multitask import MultiTaskModel
-
-            model = MultiTaskModel.from_pretrained(model_name, **console.given(hardware))
-            with tqdm(unit=" rows", delay=2, disable=None) as bar:
-                for rows in _answered(model, tasks or _fitting_tasks(model, columns), table, columns):
-                    write(rows)
-                    bar.update(len(rows))
-        console.say(*table.notes)
+        tasks_by_columns = _tasks_by_columns(model, tasks, table, text, text_pair)
+        writer = table_writer(table, out, as_json=as_json, overwrite=overwrite)
+        with writer as write, tqdm(unit=" rows", delay=2, disable=None) as bar:
+            for rows in _answered(model, tasks_by_columns, table):
+                write(rows)
+                bar.update(len(rows))
+        console.say(*dict.fromkeys(table.notes))
 
 
-def _fitting_tasks(model: "MultiTaskModel", columns: "Columns") -> list[str]:
-    is_pair = columns.text_pair is not None
-    tasks = [name for name, task in model.tasks.items() if task.takes_pairs in (is_pair, None)]
-    remedy = "single texts. Name one column with text=." if is_pair else "pairs. Name both with text= and text_pair=."
-    require(tasks, f"The model's tasks, {listing(model.tasks)}, take {remedy}")
-    return tasks
+def _tasks_by_columns(
+    model: "MultiTaskModel", asked: Sequence[str], table: "Table", text: str | int | None, text_pair: str | int | None
+) -> dict["Columns", list[str]]:
+    """Each task reads the columns that it was trained on, if the table has them, and else the obvious ones."""
+    from extrabert.data.columns import choose_columns
+
+    found: dict[Columns, list[str]] = {}
+    problems = []
+    for name in asked or model.tasks:
+        takes_pairs = model.task(name).takes_pairs
+        try:
+            columns = choose_columns(table, text, text_pair, False, None, model.columns.get(name))
+            remedy = (
+                "pairs. Name both with text= and text_pair=." if takes_pairs else "single texts. Name them with text=."
+            )
+            require(takes_pairs in (None, columns.text_pair is not None), f"The task {name!r} takes {remedy}")
+            found.setdefault(columns, []).append(name)
+        except InputError as error:
+            if asked:
+                raise
+            problems.append(error)
+            table.notes.append(
+                f"Left out the task {name!r}, which finds no columns for itself. Ask for it with --task."
+            )
+    if not found:
+        hint = " For plain text, with one text on each line, use --lines." * ("no header" in str(problems[0]))
+        raise InputError(f"{problems[0]}{hint}")
+    return found
 
 
 def _answered(
-    model: "MultiTaskModel", tasks: Sequence[str], table: "Table", columns: "Columns"
+    model: "MultiTaskModel", tasks_by_columns: dict["Columns", list[str]], table: "Table"
 ) -> Iterator[list[tuple[list[Any], dict[str, Any]]]]:
     """Each row's cells and the columns to add to it, some rows at a time."""
     from extrabert.data.example import in_chunks
 
     for rows in in_chunks(table.rows, _ROWS_AT_A_TIME):
-        answers = model.predict_all([columns.example(table, row) for row in rows], tasks, confidence=True)
+        answers: dict[str, list[Any]] = {}
+        for columns, tasks in tasks_by_columns.items():
+            answers |= model.predict_all([columns.example(table, row) for row in rows], tasks, confidence=True)
         added: list[dict[str, Any]] = [{} for _ in rows]
         for task, part in answers.items():
             for more, (answer, confidence) in zip(added, part, strict=True):

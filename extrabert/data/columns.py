@@ -1,13 +1,15 @@
 """Which columns of a table hold the texts, the label and the id."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import mean
 from typing import Any, Literal
 
 from extrabert.data import limits
 from extrabert.data.example import Example
-from extrabert.data.table import Layout, Row, Table, as_text, fold
+from extrabert.data.grid import Layout
+from extrabert.data.table import Row, Table, as_text, fold
 from extrabert.errors import InputError, listing, quoted, require
 
 Column = str | int
@@ -16,12 +18,14 @@ _TEXTS = "text|sentence|body|review|reviewtext|content|message|comment|tweet|utt
 _PAIRS = [
     *((stem + a, stem + b) for stem in ("sentence", "question", "text") for a, b in ("12", "ab")),
     ("text", "textpair"),
+    ("text", "text2"),
     ("premise", "hypothesis"),
     ("question", "sentence"),
 ]
 _SURE_LABELS = "label|goldlabel|target"
 _LABELS = "labels|class|category|sentiment|score|similarity|rating|stars|intent|topic|isduplicate"
 _IDS = "id|guid|uuid|pairid"
+_ID_ENDING = r"[\W_](id|no|nr|number|key|ref)\.?$"
 _ROW_NUMBERS = r"\d*|unnamed\d+|index|idx|indexlevel\d+|qid\d"
 
 
@@ -33,6 +37,10 @@ class Columns:
     text_pair: int | None
     label: int | None
     id: int | None
+
+    def names(self, table: Table) -> dict[str, str]:
+        """By role. A file without a header has none."""
+        return {role: table.header[at] for role, at in vars(self).items() if at is not None and table.header}
 
     def example(self, table: Table, row: Row) -> Example:
         """A row's texts alone."""
@@ -47,6 +55,8 @@ def layout_for(text: Column | None, *, long_rows: bool = False, plain_lines: boo
         if isinstance(text, str):
             return 2 * (_bare(text) in names if _bare(text) else text in cells)
         texts = f"{_TEXTS}|{'|'.join(name for pair in _PAIRS for name in pair)}"
+        if isinstance(text, int):
+            return int(0 <= text < len(cells) and re.fullmatch(texts, _bare(as_text(cells[text]))) is not None)
         if not any(re.fullmatch(texts, name) for name in names):
             return 0
         return min(2, sum(bool(re.fullmatch(f"{texts}|{_SURE_LABELS}|{_LABELS}|{_IDS}", name)) for name in set(names)))
@@ -60,8 +70,22 @@ def choose_columns(
     text_pair: Column | None,
     label: Column | Literal[False] | None,
     id: Column | None,
+    like: Mapping[str, str] | None = None,
 ) -> Columns:
-    """Look up the columns that are given, and find the obvious ones for the rest. `label=False` wants none."""
+    """Look up the columns that are given, and find the obvious ones for the rest. `label=False` wants none.
+
+    `like` names the columns of a related file. Where this one has them too, they come before any guess.
+    """
+    require(table.sample, f"{table.name} has a header but no rows. Give a file with at least one example.")
+    known = {role: name for role, name in (like or {}).items() if _bare(name) in map(_bare, table.header)}
+    if (
+        text is None
+        and text_pair is None
+        and "text" in known
+        and ("text_pair" in known) == ("text_pair" in (like or {}))
+    ):
+        text, text_pair = known["text"], known.get("text_pair")
+    label = known.get("label") if label is None else label
     given = {"text": text, "text_pair": text_pair, "label": None if label is False else label, "id": id}
     found = {role: _position(table, role, column) for role, column in given.items() if column is not None}
     require(len(set(found.values())) == len(found), f"{table.name}: one column is given for two roles. Check them.")
@@ -78,11 +102,21 @@ def choose_columns(
         if len(labels) == 1:
             found["label"] = labels[0]
         elif labels and (text is None or _named(free, _LABELS)):
-            raise _unclear(table, "label", "Name it with label=, or pass label=False if there is none.")
+            raise _unclear(table, "label", "Name it with label=.")
     if "label" in found and table.header and re.fullmatch(_IDS, _bare(name := table.header[found["label"]])):
         values = _values(table, found["label"])
         require(len(set(values)) < len(values), f"{table.name}: {name!r} holds ids. Name the labels with label=.")
-    return Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"))
+    columns = Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"))
+    guessed = {role: name for role, name in columns.names(table).items() if role != "id" and given[role] is None}
+    unread = [table.header[at] for at in free if at not in found.values() and text is None and _is_prose(table, at)]
+    if unread or any(role != name for role, name in guessed.items()):
+        took = ", ".join(f"{name!r} as {role}" for role, name in guessed.items())
+        table.notes.append(f"{table.name}: took {took}{f', and did not read {listing(unread)}' if unread else ''}.")
+    return columns
+
+
+def names_labels(name: str) -> bool:
+    return re.fullmatch(f"{_SURE_LABELS}|{_LABELS}", _bare(name)) is not None
 
 
 def _position(table: Table, role: str, column: Column) -> int:
@@ -105,12 +139,15 @@ def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) ->
     for first, second in _PAIRS if pair_allowed else ():
         if len(pair := _named(free, first) + _named(free, second)) == 2 and free[pair[0]] != free[pair[1]]:
             return pair
-    candidates = _named(free, "text") or _named(free, _TEXTS)
+    named = _named(free, "text") or _named(free, _TEXTS)
+    candidates = [at for at in named if free[at] == "text" or _is_prose(table, at) or not _is_value(table, at)]
     if not candidates:
+        # With no usual name to go by, the first row could as well be data, and would be lost as a header.
+        doubtful = table.has_title or (table.width == 1 and table.unit == "line" and not table.is_json)
         require(
-            not any(_is_value(table, at) for at in free),
-            f"{table.name} seems to have no header: it starts with {listing(table.header)}. "
-            "Add one, or give the columns' positions, as in text=0, label=1.",
+            not doubtful and not any(_is_value(table, at) for at in free),
+            f"{table.name} may have no header: its table starts with {listing(table.header)}. If that is the header, "
+            f"name the texts with text=. If not, give positions, as in text=0{', label=1' * (table.width > 1)}.",
         )
         candidates = [at for at in free if _is_prose(table, at)]
     if len(candidates) != 1:
@@ -120,7 +157,7 @@ def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) ->
 
 def _label_candidates(table: Table, free: dict[int, str]) -> list[int]:
     others = [at for at in free if at not in _named(free, f"{_IDS}|{_ROW_NUMBERS}")]
-    others = [at for at in others if not re.search(r"[\W_]id$", fold(table.header[at]))]
+    others = [at for at in others if not re.search(_ID_ENDING, fold(table.header[at]))]
     return _named(free, _SURE_LABELS) or _named(free, _LABELS) or others
 
 

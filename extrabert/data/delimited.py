@@ -9,7 +9,8 @@ from itertools import chain, islice
 from typing import Literal
 
 from extrabert.data import limits
-from extrabert.data.table import SAMPLE_ROWS, Layout, Row, Table, from_grid
+from extrabert.data.grid import TITLE_ROWS, Layout, from_grid
+from extrabert.data.table import SAMPLE_ROWS, Row, Table
 from extrabert.errors import InputError
 
 _SEPARATORS = "\t,;|"
@@ -26,15 +27,24 @@ def read_delimited(name: str, lines: Iterable[str], preview: Lines, layout: Layo
     else:
         separator = _likeliest_separator(head, layout)
     quoted = separator != "\t" or _uses_quoting(preview)
-    return from_grid(name, _rows(name, lines, separator, quoted), layout, "line", separator)
+    # A pipe's first lines may hold no quote at all, which leaves open what a later one means.
+    unsure = separator == "\t" and not any('"' in line for line in preview())
+    table = from_grid(name, _rows(name, lines, separator, quoted, unsure), layout, separator)
+    if not quoted:
+        table.notes.append(f"{name}: its quote marks do not follow CSV's rules, so they were read as plain text.")
+    return table
 
 
-def _rows(name: str, lines: Iterable[str], separator: str, quoted: bool) -> Iterator[Row]:
+def _rows(name: str, lines: Iterable[str], separator: str, quoted: bool, unsure: bool) -> Iterator[Row]:
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
+            if unsure and (more := reader.line_num - line) and _is_whole_rows(cells, more + 1):
+                raise InputError(
+                    f"{name}, line {line}: a quote mark seems to join {more + 1} rows into one. Remove it, or use CSV."
+                )
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -45,6 +55,10 @@ def _rows(name: str, lines: Iterable[str], separator: str, quoted: bool) -> Iter
         raise InputError(f"{name}, line {line}: {cause}") from error
 
 
+def _is_whole_rows(cells: list[str], lines: int) -> bool:
+    return len(cells) > 1 and [line.count("\t") for line in "\t".join(cells).split("\n")] == [len(cells) - 1] * lines
+
+
 def _likeliest_separator(head: list[str], layout: Layout) -> str:
     """The one that sets the text column's name apart; failing that, the one that gives the most even rows."""
 
@@ -52,7 +66,7 @@ def _likeliest_separator(head: list[str], layout: Layout) -> str:
         rows: list[list[str]] = []
         with suppress(csv.Error):
             rows.extend(cells for cells in csv.reader(head, delimiter=separator, skipinitialspace=True) if any(cells))
-        header_width = max((len(cells) for cells in rows[:30] if layout.is_header(cells)), default=0)
+        header_width = max((len(cells) for cells in rows[:TITLE_ROWS] if layout.is_header(cells)), default=0)
         evenness = max((count for width, count in Counter(map(len, rows)).items() if width > 1), default=0)
         if header_width == 1:
             # A lone column is best cut at tabs, which leaves the commas in its texts alone.

@@ -44,7 +44,8 @@ def as_examples(inputs: Iterable[Input]) -> Iterator[Example]:
     """Accept texts, pairs of texts and examples alike."""
     if isinstance(inputs, str | bytes | Example):
         raise InputError(f"Expected a list of inputs, but got the single {quoted(inputs)}. Put it in a list.")
-    if isinstance(inputs, Mapping) or hasattr(inputs, "columns") or not isinstance(inputs, Iterable):
+    is_frame = hasattr(inputs, "shape") and hasattr(inputs, "columns")
+    if isinstance(inputs, Mapping) or is_frame or not isinstance(inputs, Iterable):
         raise InputError(
             f"Expected a list of texts, pairs or examples, but got a {type(inputs).__name__}. "
             "Give one split, such as `.dev`, or turn a table into examples with eb.data.read."

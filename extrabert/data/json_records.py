@@ -3,23 +3,24 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from extrabert.data import limits
+from extrabert.data.grid import Layout
 from extrabert.data.table import Table, from_records
 from extrabert.errors import InputError, require
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
-def read_json(name: str, lines: Iterable[str]) -> Table:
+def read_json(name: str, lines: Iterable[str], layout: Layout) -> Table:
     values = _values(name, iter(lines))
-    first, second = next(values), next(values, None)
-    if second is None:
-        table = from_records(name, enumerate(_records_of(name, first[1]), 1), "record")
+    first = list(islice(values, 2))
+    if len(first) == 1 and not _is_one_record(first[0][1], layout):
+        table = from_records(name, enumerate(records_of(name, first[0][1]), 1), "record")
     else:
-        table = from_records(name, chain([first, second], values), "line")
+        table = from_records(name, chain(first, values), "line")
     table.is_json = True
     return table
 
@@ -81,10 +82,21 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
 
 
-def _records_of(name: str, document: Any) -> list[Any]:
+def _is_one_record(value: Any, layout: Layout) -> bool:
+    """It has a text of its own. A wrapper's "description" is not one."""
+    texts = [key for key, part in value.items() if isinstance(part, str)] if isinstance(value, dict) else []
+    return layout.is_header([key for key in texts if key != "description"])
+
+
+def records_of(name: str, document: Any) -> list[Any]:
     """The records of an array, of an object around one array, or of an object of columns as pandas writes it."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    match document:
+        case {"columns": list(names), "data": [list(), *_] as rows}:
+            whole = all(isinstance(row, list) and len(row) == len(names) for row in rows)
+            require(whole, f"{name}: its rows differ in length.")
+            return [dict(zip(map(str, names), row, strict=True)) for row in rows]
     arrays = [key for key, part in document.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
     require(len(arrays) < 2, f"{name} holds several lists of records ({', '.join(arrays)}). Save each in its own file.")
     if arrays:

@@ -33,10 +33,20 @@ def looks_numeric(spelling: str) -> bool:
 
 
 def interpret(
-    counts: Mapping[str, int], decimal: str | None, usual_decimal: str | None, place: Callable[[str], str]
+    counts: Mapping[str, int],
+    known: Mapping[str, float],
+    decimal: str | None,
+    usual_decimal: str | None,
+    place: Callable[[str], str],
 ) -> dict[str, Any]:
-    """Map each spelling to a number or a boolean if all are such, and else to the commonest of its like."""
-    if numbers := _as_numbers(counts, decimal, usual_decimal, place):
+    """Map each spelling to a number or a boolean if all are such, and else to the commonest of its like.
+
+    `known` has the cells that the file stores as numbers, to which no decimal mark applies.
+    """
+    typed = [spelling for spelling in counts if spelling not in known]
+    numbers = _as_numbers(typed, decimal, usual_decimal, place)
+    if len(numbers) == len(typed):
+        numbers |= {spelling: known[spelling] for spelling in counts if spelling in known}
         whole = all(float(number).is_integer() for number in numbers.values())
         return {spelling: int(number) if whole else float(number) for spelling, number in numbers.items()}
     if all(fold(spelling) in _BOOLEANS for spelling in counts):
@@ -56,10 +66,12 @@ def match(spellings: Collection[str], labels: Sequence[Any], place: Callable[[st
     matched = {}
     for spelling in spellings:
         fitting = [exact[spelling]] if spelling in exact else alike[label_key(spelling)]
+        if not fitting and _NUMBERS[","].fullmatch(spelling):
+            fitting = alike[_number(spelling, ",")]
         if len(fitting) != 1:
             raise InputError(
-                f"{place(spelling)}: the label {quoted(spelling)} is not among the given ones: {listing(labels)}. "
-                "Correct it, or add it to the labels."
+                f"{place(spelling)}: the label {quoted(spelling)} is not among these: {listing(labels)}. "
+                "Correct it, or leave such rows out with missing=."
             )
         matched[spelling] = fitting[0]
     return matched

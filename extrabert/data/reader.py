@@ -1,19 +1,20 @@
 """From a user's table to examples."""
 
+import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from itertools import compress
 from typing import Any, Literal
 
 from extrabert.data import labels as label_spellings
-from extrabert.data.columns import Column, Columns, choose_columns, layout_for, text_cell
+from extrabert.data.columns import Column, Columns, choose_columns, layout_for, names_labels, text_cell
 from extrabert.data.example import Example
 from extrabert.data.sources import open_table
 from extrabert.data.splits import Split
 from extrabert.data.table import Table, as_text, fold
-from extrabert.errors import InputError, quoted, require, require_choice
+from extrabert.errors import InputError, listing, quoted, require, require_choice
 
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?")
 
@@ -30,6 +31,7 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    like: Mapping[str, str] | None = None,
 ) -> Split:
     """Read a table of texts and labels. The result's `notes` say what was left out or merged.
 
@@ -43,6 +45,7 @@ def read(
         decimal: "." or ",", for a column of numbers such as 1,234 that leaves it open.
         encoding: Of a text file that is not UTF-8, UTF-16 or Windows-1252.
         sheet: Of a workbook that has several.
+        like: Another split's `columns`. Where this table has them too, they are taken before any guess.
 
     >>> tickets = read("tickets.csv", text="body", label="team")
     """
@@ -52,14 +55,14 @@ def read(
         f"labels must list the classes, as in ['no', 'yes'], not {quoted(labels)}. To name a column, use label=.",
     )
     with open_table(source, layout_for(text), encoding, sheet) as table:
-        columns = choose_columns(table, text, text_pair, label, id)
-        guessed = {"text": text is None, "text_pair": text_pair is None, "label": label is None}
-        names = {role: table.header[at] for role, at in vars(columns).items() if guessed.get(role) and at is not None}
-        if any(role != name for role, name in names.items()):
-            table.notes.append(
-                f"{table.name}: took {', '.join(f'{name!r} as {role}' for role, name in names.items())}."
-            )
-        return examples_of(table, columns, labels, missing, decimal)
+        columns = choose_columns(table, text, text_pair, label, id, like)
+        sampled = len(table.header)
+        split = examples_of(table, columns, labels, missing, decimal)
+        late = [name for name in table.header[sampled:] if names_labels(name) and columns.label is None]
+        require(
+            label is False or not late, f"{table.name}: {listing(late)} is in none of the first records. Add it there."
+        )
+        return split
 
 
 def examples_of(
@@ -70,14 +73,13 @@ def examples_of(
     decimal: str | None = None,
 ) -> Split:
     rows = _Rows(table, columns)
-    require(rows, f"{table.name} has a header but no rows. Give a file with at least one example.")
     counts = Counter(rows.labels)
-    if missing is None:
-        missing = _usual_marks_of_no_label(
-            table, columns, counts.keys() - set(map(as_text, () if labels is None else labels))
-        )
-    for mark in ["", *map(as_text, [missing] if isinstance(missing, str | int | float) else missing)]:
-        del counts[mark]
+    listed = set(map(as_text, () if labels is None else labels))
+    marks = [missing] if isinstance(missing, str | int | float) else missing or ()
+    keys = set(map(label_spellings.label_key, marks))
+    unlabelled = [spelling for spelling in counts if keys and label_spellings.label_key(spelling) in keys]
+    for spelling in ["", *unlabelled, *_usual_marks_of_no_label(table, columns, counts.keys() - listed)]:
+        del counts[spelling]
 
     notes = table.notes
     skipped = 0
@@ -98,11 +100,14 @@ def examples_of(
         label_of = label_spellings.match(counts, labels, place)
     else:
         # Semicolons come from spreadsheets that write a thousand as 1.000.
-        label_of = label_spellings.interpret(counts, decimal, None if table.separator == ";" else ".", place)
+        usual_decimal = None if table.separator == ";" else "."
+        label_of = label_spellings.interpret(counts, rows.numbers_as_such, decimal, usual_decimal, place)
+        if commas := [spelling for spelling, label in label_of.items() if "," in spelling and label != spelling]:
+            notes.append(f"{table.name}: read labels such as {commas[0]!r} as {label_of[commas[0]]!r}.")
     if merged := label_spellings.merges(label_of):
         notes.append(f"{table.name}: read the labels {'; '.join(merged)}.")
     rows.labels = list(map(label_of.get, rows.labels))
-    return Split(rows, skipped, notes)
+    return Split(rows, skipped, notes, columns.names(table))
 
 
 def _usual_marks_of_no_label(table: Table, columns: Columns, spellings: Collection[str]) -> list[str]:
@@ -122,6 +127,7 @@ class _Rows(Sequence[Example]):
         self.pairs: list[str] = []
         self.labels: list[Any] = []
         self.ids: list[str] = []
+        self.numbers_as_such: dict[str, float] = {}
         shared: dict[str, str] = {}
         for number, cells in table.rows:
             self.numbers.append(number)
@@ -131,11 +137,12 @@ class _Rows(Sequence[Example]):
             if columns.id is not None:
                 self.ids.append(as_text(cells[columns.id]))
             if columns.label is not None:
-                if isinstance(cell := cells[columns.label], list | dict):
-                    raise InputError(
-                        f"{table.place(number)}: the label is {quoted(cell)}. Give one value for each row."
-                    )
-                spelling = as_text(cell)
+                spelling = as_text(cell := cells[columns.label])
+                if not isinstance(cell, str):
+                    if isinstance(cell, Sized):
+                        raise InputError(f"{table.place(number)}: the label is {quoted(cell)}. Give one for each row.")
+                    if type(cell) is float and math.isfinite(cell):
+                        self.numbers_as_such[spelling] = cell
                 self.labels.append(shared.setdefault(spelling, spelling))
 
     def keep(self, wanted: list[bool], fault: str, notes: list[str]) -> int:

@@ -6,17 +6,19 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from extrabert.data import limits
 from extrabert.data.delimited import Lines, read_delimited
-from extrabert.data.json_records import read_json
+from extrabert.data.grid import Layout
+from extrabert.data.json_records import read_json, records_of
 from extrabert.data.parquet import read_parquet
-from extrabert.data.table import Layout, Table, from_records
+from extrabert.data.table import Table, from_records
 from extrabert.data.workbook import read_workbook
 from extrabert.errors import InputError, NotFoundError, require
 
@@ -29,17 +31,19 @@ def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: 
     """A file's format is told by its content, because extensions lie."""
     if encoding is not None:
         try:
-            codecs.lookup(encoding)
-        except LookupError as error:
+            "".encode(encoding)
+        except (LookupError, TypeError) as error:
             raise InputError(f"Unknown encoding {encoding!r}. Give a name like 'utf-8' or 'shift_jis'.") from error
     if isinstance(source, str | os.PathLike):
         path = _existing_file(source)
         with path.open("rb") as file:
-            yield (
-                _from_file(path, file, layout, encoding, sheet)
-                if path.is_file()
-                else _from_pipe(file, layout, encoding)
-            )
+            if path.is_file():
+                yield _from_file(str(path), file, lambda: path.open("rb"), layout, encoding, sheet)
+            else:
+                yield _from_pipe(file, layout, encoding)
+    elif isinstance(source, io.BufferedIOBase) and source.seekable() and getattr(source, "name", "") != "<stdin>":
+        reopen = partial(io.BytesIO, source.read())
+        yield _from_file(str(getattr(source, "name", "the file")), reopen(), reopen, layout, encoding, sheet)
     elif isinstance(source, io.IOBase):
         yield _from_pipe(source, layout, encoding)
     else:
@@ -59,26 +63,30 @@ def _existing_file(source: Any) -> Path:
     return path
 
 
-def _from_file(path: Path, file: IO[bytes], layout: Layout, encoding: str | None, sheet: str | None) -> Table:
-    name, magic = str(path), file.read(4)
+def _from_file(
+    name: str, file: IO[bytes], reopen: Callable[[], IO[bytes]], layout: Layout, encoding: str | None, sheet: str | None
+) -> Table:
+    magic = file.read(4)
     file.seek(0)
     if magic == _PARQUET:
         return read_parquet(name, file)
     if magic == _ZIP:
         return read_workbook(name, file, layout, sheet)
     require(magic != _OLD_EXCEL, f"{name} is an old or password-protected workbook. Save it as plain .xlsx or CSV.")
-    opener: Any = gzip.open if magic.startswith(_GZIP) else open
-    if encoding is None or opener is gzip.open:
-        data = _unpacked(name, file) if opener is gzip.open else file.read()
+    packed, told = magic.startswith(_GZIP), encoding is not None
+    if encoding is None or packed:
+        data = _unpacked(name, file) if packed else file.read()
         encoding = encoding or _detect_encoding(name, data)
         del data
 
     def lines() -> Iterator[str]:
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as text:
-            yield from _checked_lines(name, text)
+        with reopen() as stream:
+            yield from _decoded(name, gzip.GzipFile(fileobj=stream) if packed else stream, encoding)
 
     table = _from_text(name, lines(), lines, layout)
     table.from_spreadsheet = magic.startswith(codecs.BOM_UTF8) or codecs.lookup(encoding).name != "utf-8"
+    if encoding == "cp1252" and not told:
+        table.notes.append(f"{name}: read as Windows-1252. If it is not in a Western language, name its encoding.")
     return table
 
 
@@ -106,7 +114,7 @@ def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) 
     if (opening and re.search(r"\.(jsonl?|ndjson)(\.gz)?$", name.lower())) or re.match(
         r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening
     ):
-        return read_json(name, lines)
+        return read_json(name, lines, layout)
     return read_delimited(name, lines, preview, layout)
 
 
@@ -159,6 +167,8 @@ def _records(source: Any) -> Iterable[Any]:
     if hasattr(source, "notna") and hasattr(source, "columns"):
         require(source.columns.is_unique, "The table has two columns of the same name. Rename one.")
         return source.astype(object).where(source.notna(), None).to_dict("records")
+    if isinstance(source, dict) and all(isinstance(column, list) for column in source.values()):
+        return records_of("the table", source)
     for method in ("to_dicts", "to_pylist"):
         if hasattr(source, method):
             return getattr(source, method)()

@@ -1,6 +1,6 @@
 """Sequences of examples, and a data set's train, dev and test parts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
@@ -13,12 +13,20 @@ class Split(Sequence[Example]):
     Attributes:
         skipped: How many rows of the source were left out, for want of a label or a text.
         notes: What the reader left out, merged or decided, in words.
+        columns: The names of the columns that were read, by role: "text", "text_pair", "label" and "id".
     """
 
-    def __init__(self, examples: Iterable[Example] = (), skipped: int = 0, notes: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        examples: Iterable[Example] = (),
+        skipped: int = 0,
+        notes: Iterable[str] = (),
+        columns: Mapping[str, str] | None = None,
+    ) -> None:
         self._examples = examples if isinstance(examples, Sequence) else list(examples)
         self.skipped = skipped
         self.notes = tuple(notes)
+        self.columns = dict(columns or {})
 
     def __len__(self) -> int:
         return len(self._examples)

@@ -3,8 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -37,6 +36,7 @@ class Table:
     unit: str = "line"
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    has_title: bool = False
     is_json: bool = False
     from_spreadsheet: bool = False
     sample: list[Row] = field(init=False)
@@ -53,56 +53,6 @@ class Table:
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the caller knows about a grid of cells before it is read.
-
-    Attributes:
-        headerness: 2 for a row that surely is the header, 1 for one with a usual name of the texts' column, else 0.
-        by_position: Columns are chosen by position, so there is no header unless the first row plainly is one.
-        long_rows: Cells past the usual width are ignored instead of refused.
-        plain_lines: It is no grid at all: each line is one text.
-    """
-
-    headerness: Callable[[list[Any]], int]
-    by_position: bool = False
-    long_rows: bool = False
-    plain_lines: bool = False
-
-    def is_header(self, cells: list[Any]) -> bool:
-        return self.headerness(cells) > 0
-
-
-def from_grid(name: str, grid: Iterator[Row], layout: Layout, unit: str, separator: str | None = None) -> Table:
-    """Find the header among a file's or a sheet's first rows, and hold the later rows to its width."""
-    filled = (row for row in grid if (any(row[1]) and not all(map(is_blank, row[1]))) or 0 in row[1])
-    first = list(islice(filled, SAMPLE_ROWS))
-    require(first, f"{name} is empty. Give a file with a header and at least one row.")
-    start = _first_table_row(first, layout)
-    notes = [f"{name}: skipped the title above {unit} {first[start][0]}."] if start else []
-    top = first[start][1]
-    headed = not layout.by_position or layout.headerness(top) >= min(2, len(top))
-    # Stray separators at the ends of lines make no columns, but an unnamed column with values does.
-    width = max(_used_width(cells) for _, cells in first[start:] if len(cells) <= len(top))
-    header = [as_text(cell) for cell in top[:width]] if headed else []
-
-    def checked() -> Iterator[Row]:
-        for number, cells in chain(first[start + headed :], filled):
-            if len(cells) != width:
-                if len(cells) < width or (_used_width(cells) > width and not layout.long_rows):
-                    raise InputError(
-                        f"{name}, {unit} {number}: {len(cells)} field(s) where the table has {width}. Add the missing "
-                        "fields, or put quotes around any text that holds the separator or a line break."
-                    )
-                cells = cells[:width]
-            if cells == header:
-                notes.append(f"{name}, {unit} {number}: skipped a repeat of the header.")
-            else:
-                yield number, cells
-
-    return Table(name, header, checked(), unit, separator if width > 1 else None, notes)
 
 
 def from_records(name: str, records: Iterable[tuple[int, Any]], unit: str) -> Table:
@@ -152,25 +102,3 @@ def as_text(cell: Any) -> str:
     if is_blank(cell):
         return ""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-
-def _first_table_row(rows: list[Row], layout: Layout) -> int:
-    """Skip a title: rows at the top that are emptier than the table's, or that an empty row parts from its header."""
-    counts = [sum(not is_blank(cell) for cell in cells) for _, cells in rows]
-    for index, (number, cells) in enumerate(rows[:30]):
-        if layout.is_header(cells) and (counts[index] > 1 or len(cells) >= _usual(len(row[1]) for row in rows)):
-            set_off = index == 0 or max(counts[:index]) < counts[index] or number > rows[index - 1][0] + 1
-            if set_off or (layout.headerness(cells) == 2 and not layout.by_position):
-                return index
-            break
-    least = min(2, _usual(counts))
-    return next(index for index, count in enumerate(counts) if count >= least)
-
-
-def _usual(values: Iterable[int]) -> int:
-    counts = Counter(values)
-    return max(counts, key=lambda value: (counts[value], value))
-
-
-def _used_width(cells: list[Any]) -> int:
-    return max((index + 1 for index, cell in enumerate(cells) if not is_blank(cell)), default=0)

@@ -6,7 +6,8 @@ from itertools import islice
 from typing import IO, Any
 
 from extrabert.data import limits
-from extrabert.data.table import Layout, Table, from_grid
+from extrabert.data.grid import TITLE_ROWS, Layout, from_grid
+from extrabert.data.table import Table
 from extrabert.errors import InputError, listing, needing_extra, require, require_choice
 
 
@@ -26,10 +27,10 @@ def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None)
         raise InputError(f"{name} is not a readable workbook ({error}). Save it again as .xlsx or CSV.") from error
 
     filled = [title for title, grid in grids.items() if grid] or titles[:1]
-    likely = [title for title in filled if any(map(layout.is_header, islice(grids[title], 30)))] or filled
+    likely = [title for title in filled if any(map(layout.is_header, islice(grids[title], TITLE_ROWS)))] or filled
     require(len(likely) == 1, f"{name} has several sheets: {listing(likely)}. Choose one with sheet=.")
     place = name if len(filled) == 1 else f"{name}, sheet {likely[0]!r}"
-    table = from_grid(place, enumerate(grids[likely[0]], 1), layout, "row")
+    table = from_grid(place, enumerate(grids[likely[0]], 1), layout)
     table.from_spreadsheet = True
     if len(filled) > 1:
         table.notes.append(f"{name}: read the sheet {likely[0]!r} and no other.")

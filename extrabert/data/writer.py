@@ -27,8 +27,8 @@ def table_writer(table: Table, out: str | None, *, as_json: bool, overwrite: boo
     """Yield a function that writes rows to standard output, or to a file that appears only once it is whole."""
     suffix = "" if out is None else Path(out).suffix.lower()
     require(
-        as_json or suffix in ("", ".csv", ".tsv", ".txt", *_JSON_SUFFIXES),
-        f"Cannot write a {suffix} file. End the name in .csv, .tsv or .jsonl.",
+        suffix in ("", ".txt", *_JSON_SUFFIXES, *([".json"] if as_json else [".csv", ".tsv"])),
+        f"Cannot write {'JSON Lines to ' * as_json}a {suffix} file. End the name in .csv, .tsv or, for JSON, .jsonl.",
     )
     as_json = as_json or suffix in _JSON_SUFFIXES or (not suffix and table.is_json)
     separator = {".tsv": "\t", ".csv": ";" if table.separator == ";" else ","}.get(suffix, table.separator or ",")

@@ -42,7 +42,7 @@ class Strategy:
 
         Args:
             gram: The (K, K) dot products of those gradients.
-            losses: The K mean losses.
+            losses: The K mean losses. In a step that will be skipped they are NaN, and `gram` is the identity.
         """
         return gram.new_ones(len(tasks))
 

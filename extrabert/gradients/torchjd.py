@@ -49,7 +49,9 @@ class TorchJD(Strategy):
         self.reset()
 
     def weigh(self, tasks: Sequence[str], gram: Tensor, losses: Tensor) -> Tensor:
-        return gram.new_ones(1) if len(tasks) == 1 else self._for(json.dumps(list(tasks)))(gram.cpu())
+        if len(tasks) == 1 or not losses.isfinite().all():
+            return gram.new_ones(len(tasks))
+        return self._for(json.dumps(list(tasks)))(gram.cpu())
 
     def describe(self) -> str:
         arguments = [

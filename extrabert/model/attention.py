@@ -5,7 +5,7 @@ one tensor of shape (tokens, 3, heads, head size). When it is planned for fewer 
 (tokens, 2, heads, head size), and Q apart as (queries, heads, head size). It returns a row for each query.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,14 +99,14 @@ class _Blocks:
 
     def gather(self, packed: Tensor) -> list[Sequence[Tensor]]:
         """For each part, its blocks."""
-        flat = _Reorder.apply(packed.flatten(0, -2), self.sources, self.slots, None)
+        flat = _reorder(packed.flatten(0, -2), self.sources, self.slots, None)
         pieces = flat.split([rows * length for rows, length in self.shapes])
         blocks = [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
         return [blocks[start : start + len(self.real)] for start in range(0, len(blocks), len(self.real))]
 
     def scatter(self, blocks: Sequence[Tensor]) -> Tensor:
         flat = torch.cat([block.flatten(0, 1) for block in blocks])
-        return _Reorder.apply(flat, self.slots, self.sources, self.padding)
+        return _reorder(flat, self.slots, self.sources, self.padding)
 
 
 class _Reorder(torch.autograd.Function):
@@ -124,3 +124,6 @@ class _Reorder(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         moved = gradient.index_select(0, context.inverse)
         return moved if context.unread is None else moved.index_fill_(0, context.unread, 0), None, None, None
+
+
+_reorder: Callable[..., Tensor] = _Reorder.apply

@@ -51,7 +51,7 @@ def save_folder(folder: str | Path, write_files: Callable[[Path], None]) -> None
         with replacing_files(path) as staging:
             write_files(staging)
 
-    processes.write_once(path, save)
+    processes.write_once(save)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:

@@ -32,6 +32,7 @@ class MultiTaskModel(nn.Module):
     Attributes:
         tasks: The tasks by name, with the values that training fitted.
         scores: The dev scores that the last training ended on. They are saved with the model.
+        columns: For a task that `train` read from a table, its columns' names. The command line looks for them again.
         report: The `Report` of the last training in this process. It quotes dev texts, so it is not saved.
 
     >>> model = MultiTaskModel(encoder, {"team": Classification(["billing", "shipping"]), "stars": Regression(1, 5)})
@@ -45,6 +46,7 @@ class MultiTaskModel(nn.Module):
         self.encoder = encoder
         self.tasks: dict[str, Task] = {}
         self.scores: Scores | None = None
+        self.columns: dict[str, dict[str, str]] = {}
         self.report: Any = None
         # A list, because a ModuleDict would refuse task names such as "train" or "a.b".
         self.heads = nn.ModuleList()
@@ -139,7 +141,8 @@ class MultiTaskModel(nn.Module):
 
     def summarise(self, scores: Mapping[str, dict[str, float]]) -> Scores:
         """Add the overall score to the results of `evaluate`."""
-        return Scores(dict(scores), mean(self.task(name).headline(values) for name, values in scores.items()))
+        plain = {name: {metric: float(value) for metric, value in values.items()} for name, values in scores.items()}
+        return Scores(plain, mean(float(self.task(name).headline(values)) for name, values in plain.items()))
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write the model to a folder. If saving is cut short, a model that was there before still loads."""
@@ -157,7 +160,11 @@ class MultiTaskModel(nn.Module):
 
     def write_files(self, folder: Path) -> None:
         self.encoder.write_files(folder)
-        saving.write(folder, saving.Description(self.tasks, self.encoder.tokenizer.max_length, self.scores), self.heads)
+        saving.write(
+            folder,
+            saving.Description(self.tasks, self.encoder.tokenizer.max_length, self.scores, self.columns),
+            self.heads,
+        )
 
     @classmethod
     def from_pretrained(
@@ -173,7 +180,7 @@ class MultiTaskModel(nn.Module):
         saved = saving.read_description(folder)
         encoder = BertEncoder.from_pretrained(folder, device=device, precision=precision, max_length=saved.max_length)
         model = cls(encoder, saved.tasks)
-        model.scores = saved.scores
+        model.scores, model.columns = saved.scores, saved.columns
         saving.read_heads(folder, model.heads)
         return model
 

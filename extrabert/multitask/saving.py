@@ -23,6 +23,7 @@ class Description:
     """In the order of their heads."""
     max_length: int
     scores: Scores | None
+    columns: dict[str, dict[str, str]]
 
 
 def write(folder: Path, description: Description, heads: nn.Module) -> None:
@@ -31,6 +32,7 @@ def write(folder: Path, description: Description, heads: nn.Module) -> None:
         "max_length": description.max_length,
         "tasks": {name: recipes.to_json(task) for name, task in description.tasks.items()},
         "scores": description.scores and asdict(description.scores),
+        "columns": description.columns,
     }
     checkpoint.write_json(folder / TASKS_FILE, content)
     checkpoint.write_tensors(folder / HEADS_FILE, heads.state_dict())
@@ -48,7 +50,9 @@ def read_description(folder: Path) -> Description:
         version = stored["format_version"]
         require(version == FORMAT_VERSION, f"{path} has format version {version}. Upgrade extrabert to open it.")
         tasks = {name: recipes.from_json(task) for name, task in stored["tasks"].items()}
-        return Description(tasks, stored["max_length"], stored["scores"] and Scores(**stored["scores"]))
+        return Description(
+            tasks, stored["max_length"], stored["scores"] and Scores(**stored["scores"]), stored["columns"]
+        )
 
 
 def read_heads(folder: Path, heads: nn.Module) -> None:

@@ -1,6 +1,8 @@
 """Work out a task from its examples."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import fields
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 from extrabert.data import Example
 from extrabert.data.labels import looks_numeric
 from extrabert.data.table import as_text
-from extrabert.errors import InputError, listing, quoted, require
+from extrabert.errors import InputError, listing, quoted, require, require_choice
 from extrabert.tasks.task import TASKS, Task
 
 MOST_NUMBERED_CLASSES = 20
@@ -22,10 +24,13 @@ def infer_task(examples: Sequence[Example], kind: str | None = None, **options: 
     if kind is None:
         given = "classification" if "labels" in options else "regression" if {"low", "high"} & set(options) else None
         kind = given or _guess_kind(labelled)
+    cls = TASKS.find(kind)
+    for option in options:
+        require_choice(f"option of a {kind} task:", option, [field.name for field in fields(cls)])
     try:
-        return TASKS.find(kind).from_examples(labelled, **options)
+        return cls.from_examples(labelled, **options)
     except TypeError as error:
-        raise InputError(f"a {kind} task does not take these options ({error}). Correct them.") from error
+        raise InputError(f"an option of this {kind} task is missing or of the wrong type ({error}).") from error
 
 
 def _guess_kind(examples: Sequence[Example]) -> str:
@@ -44,9 +49,12 @@ def _guess_kind(examples: Sequence[Example]) -> str:
         return "regression"
 
     low, high = float(min(distinct)), float(max(distinct))
-    if len(distinct) == len(labels) > 5:
-        in_order = all(a < b for a, b in pairwise(labels)) and len(labels) > MOST_NUMBERED_CLASSES
-        if in_order or high - low < 1.5 * len(labels):
+    if len(labels) > 5 and len(distinct) > 0.9 * len(labels):
+        many = len(labels) > MOST_NUMBERED_CLASSES
+        in_order = many and all(a < b for a, b in pairwise(labels))
+        # Prices are often round, and vary in length. Serial numbers are neither.
+        serial = many and low >= 1e6 and sum(label % 10 == 0 for label in labels) < 0.3 * len(labels)
+        if in_order or high - low < 1.5 * len(labels) or (serial and len({len(f"{x:.0f}") for x in distinct}) == 1):
             raise _looks_like_ids(labels)
     # Many classes are numbered without gaps from 0 or 1. So are percentages, which end at 100.
     numbered = low in (0, 1) and high - low + 1 == len(distinct) and high != 100
@@ -58,11 +66,16 @@ def _refuse_spoilt_numbers(examples: Sequence[Example], distinct: set[Any]) -> N
     """A column of scores with an "n/a" or a unit in it would otherwise become hundreds of classes."""
     numeric = {label for label in distinct if looks_numeric(as_text(label))}
     has_fractions = any(mark in as_text(label) for label in numeric for mark in ".,")
-    if len(numeric) > 2 * (len(distinct) - len(numeric)) and has_fractions:
+    codes = any(re.match(r"0\d", str(label)) for label in distinct)
+    if (
+        len(numeric) > 2 * (len(distinct) - len(numeric))
+        and (has_fractions or len(numeric) > MOST_NUMBERED_CLASSES)
+        and not codes
+    ):
         odd = next((example for example in examples if example.label not in numeric), examples[0])
         raise InputError(
             f"{odd.origin or 'an example'} has the label {quoted(odd.label)} in a column of numbers. Write all labels "
-            "as plain numbers, leave such rows out with missing=, or name the kind 'classification'."
+            "as plain numbers, or leave such rows out with missing=. If each value is one class, name the task's kind."
         )
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from extrabert.errors import needing_extra
+from extrabert.errors import needing_extra, require
 from extrabert.training.report import Cosine, Evaluation, Losses, Report
 
 Entry = Losses | Cosine | Evaluation
+
+_LINE_START = b'{"kind": "'
 
 
 class Callback:
@@ -35,6 +37,10 @@ class JsonLinesLog(Callback):
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
+        if self.path.is_file():
+            with self.path.open("rb") as file:
+                start = file.read(len(_LINE_START))
+            require(_LINE_START.startswith(start), f"{path} exists and is not a training log. Choose another name.")
 
     def on_start(self, report: Report, total_steps: int | None) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from extrabert import processes
 from extrabert.atomic import committed
 from extrabert.errors import InputError, quoted, require
 from extrabert.gradients import Strategy
@@ -33,7 +34,8 @@ class AlreadyFinishedError(InputError):
 class Checkpoints:
     """The record's `progress` is null while there is nothing to resume: before the first save, and once `retired`."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        self.overwrite = overwrite
         self.folder = Path(folder).expanduser()
 
     def record(self) -> dict[str, Any] | None:
@@ -49,11 +51,11 @@ class Checkpoints:
     def progress(self, identity: Identity, *, resume: bool) -> dict[str, Any] | None:
         """What the run has done so far, or None if it starts from the beginning."""
         record = self.record()
-        if record is None:
+        if record is None or not (record["progress"] or record["retired"]):
             return None
         if not resume:
             require(
-                record["progress"] is None,
+                self.overwrite or record["retired"],
                 f"{self.folder} holds a run's checkpoint. Carry on with resume=True, or delete it to start again.",
             )
             return None
@@ -92,10 +94,8 @@ class Checkpoints:
 
     def retire(self) -> None:
         """Drop the weights once the model is safe elsewhere, and keep only the word that this run finished."""
-        self.save((self.record() or {}).get("run", {}), retired=True)
-
-    def discard(self) -> None:
-        self.save({})
+        record = self.record() if processes.is_first() else None
+        self.save(record["run"] if record else {}, retired=True)
 
 
 def identify(

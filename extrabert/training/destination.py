@@ -25,11 +25,11 @@ _OUR_FILES = [
 
 
 class Destination:
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, *, overwrite: bool) -> None:
         self.folder = Path(folder).expanduser()
-        self.checkpoints = Checkpoints(self.folder / "checkpoint")
+        self.checkpoints = Checkpoints(self.folder / "checkpoint", overwrite=overwrite)
 
-    def check(self, *, overwrite: bool, resume: bool) -> None:
+    def check(self, *, resume: bool) -> None:
         """Refuse now what would fail, or lose something, after training."""
         if not processes.is_first():
             return
@@ -38,7 +38,7 @@ class Destination:
             tempfile.TemporaryFile(dir=nearest).close()
         except OSError as error:
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Choose another out=.") from error
-        if overwrite:
+        if self.checkpoints.overwrite:
             return
         record = self.checkpoints.record()
         if resume and record:

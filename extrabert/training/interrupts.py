@@ -10,7 +10,7 @@ class Interrupts:
     """A context that notes the signals instead of acting on them.
 
     Attributes:
-        received: The signal's number, or 0. A second signal of the same kind is not held back.
+        received: The signal's number, or 0. A second Ctrl-C is not held back.
     """
 
     def __init__(self, *, hold: bool) -> None:
@@ -23,13 +23,17 @@ class Interrupts:
             self._earlier[number] = signal.signal(number, self._note) or signal.SIG_DFL
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, exception: object, *details: object) -> None:
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
+        if self.received and exception is None:
+            stop(self.received)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.received = number
-        signal.signal(number, self._earlier[number])
+        # SIGTERM often comes twice, from a scheduler and from torchrun.
+        if number == signal.SIGINT:
+            signal.signal(number, self._earlier[number])
 
 
 def stop(number: int) -> NoReturn:

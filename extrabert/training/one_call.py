@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from extrabert import processes
-from extrabert.data import Example, Splits
+from extrabert.data import Example, Split, Splits
 from extrabert.data.example import as_examples
 from extrabert.errors import InputError, listing, require, require_choice
 from extrabert.gradients import Strategy
@@ -25,7 +25,7 @@ from extrabert.training.feed import fitted
 from extrabert.training.holdout import hold_out
 from extrabert.training.schedule import DEFAULT_EPOCHS
 from extrabert.training.settings import Settings
-from extrabert.training.trainer import MultiTaskTrainer
+from extrabert.training.trainer import MultiTaskTrainer, held_fixed
 
 DEFAULT_ENCODER = "google-bert/bert-base-uncased"
 _LEAST_STEPS = 200
@@ -77,9 +77,9 @@ def train(
     tasks, dev = tasks or {}, dev or {}
     for name in [*tasks, *dev]:
         require_choice("task", name, data)
-    destination = None if out is None else Destination(out)
+    destination = None if out is None else Destination(out, overwrite=overwrite)
     if destination:
-        destination.check(overwrite=overwrite, resume=resume)
+        destination.check(resume=resume)
 
     given = {name: _splits(data[name], dev.get(name)) for name in data}
     known = encoder.tasks if isinstance(encoder, MultiTaskModel) else {}
@@ -102,15 +102,15 @@ def train(
     for name in data:
         if name not in model.tasks:
             model.add_task(name, chosen[name], seed=checked.seed)
-    if frozen or without_data:
-        model.encoder.freeze()
+    model.columns |= {name: part.columns for name in data if isinstance(part := train_of(data[name]), Split)}
 
     trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
-    checkpoint = destination.checkpoints.folder if destination else None
-    if destination and overwrite and not resume:
-        destination.checkpoints.discard()
+    checkpoint = destination.checkpoints if destination else None
     try:
-        report = trainer.fit(splits, epochs, max_steps=max_steps, minutes=minutes, checkpoint=checkpoint, resume=resume)
+        with held_fixed([model.encoder] if frozen or without_data else []):
+            report = trainer.fit(
+                splits, epochs, max_steps=max_steps, minutes=minutes, checkpoint=checkpoint, resume=resume
+            )
     except AlreadyFinishedError:
         return MultiTaskModel.from_pretrained(Path(out or ""), device=device, precision=precision)
     report.notes += notes

@@ -22,7 +22,7 @@ def save_page(report: Report, path: Path) -> None:
         with replacing_file(path) as draft:
             draft.write_text(render(report), encoding="utf-8")
 
-    processes.write_once(path, write)
+    processes.write_once(write)
 
 
 def render(report: Report) -> str:

@@ -97,7 +97,8 @@ class Run:
 
     def _step(self) -> None:
         report, settings = self.report, self.settings
-        if not self.model.training:
+        # Scoring, or a callback that embeds, leaves a part in evaluation mode.
+        if not (self.model.training and (self.model.encoder.training or self.model.encoder.frozen)):
             self.model.train()
         batch = {name: self.feeds[name].draw(count) for name, count in self.schedule.step(report.steps).items()}
         with_cosines = self.cosines_every is not None and report.steps % self.cosines_every == 0
@@ -181,11 +182,18 @@ class Run:
             self._announce(cosine)
         skips = int(self.optimizer.skipped_in_a_row)
         if skips >= MOST_SKIPS_IN_A_ROW or (self.finished and skips == report.steps):
-            kept = f" The last good checkpoint is in {self.checkpoints.folder}." if self.checkpoints else ""
-            raise DivergedError(
+            message = (
                 f"The gradient was not finite in each of the {skips} steps up to step {report.steps}, so training "
-                f"stopped. Lower the learning rate, use precision='fp32', or check your own loss.{kept}"
+                "stopped. Start again with a lower learning rate or precision='fp32', or check your own loss."
             )
+            if self.best.weights:
+                self.model.load_state_dict(self.best.weights)
+                message += " The model in memory has its best weights so far."
+            if self.checkpoints and (self.checkpoints.record() or {}).get("progress"):
+                message += (
+                    f" If the cause has passed, resume from the last good checkpoint, in {self.checkpoints.folder}."
+                )
+            raise DivergedError(message)
 
     def _announce(self, entry: Entry) -> None:
         for callback in self.callbacks:

@@ -69,9 +69,10 @@ def compute_gradients(
 
     gram = _gram(task_gradients) / loss_scale**2
     # A step that is not finite will be skipped. Its numbers must not reach a strategy's solver or state.
-    safe_gram = torch.where(gram.isfinite().all(), gram, torch.eye(len(tasks), device=device))
+    finite = gram.isfinite().all()
+    safe_gram = torch.where(finite, gram, torch.eye(len(tasks), device=device))
     with hardware.seeded(device, *key):
-        weights = torch.as_tensor(strategy.weigh(tasks, safe_gram, mean_losses))
+        weights = torch.as_tensor(strategy.weigh(tasks, safe_gram, torch.where(finite, mean_losses, torch.nan)))
     require(weights.shape == (len(tasks),), f"{type(strategy).__name__}.weigh must return one weight for each task.")
     _give_gradients(shared, weights.detach().to(task_gradients) @ task_gradients, processes.largest(reached.tolist()))
     return Measured(tasks, mean_losses, gram)

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from extrabert import processes
 from extrabert.errors import quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
@@ -50,7 +52,7 @@ class MultiTaskTrainer:
         dev: Mapping[str, Data] | None = None,
         max_steps: int | None = None,
         minutes: float | None = None,
-        checkpoint: str | Path | None = None,
+        checkpoint: str | Path | Checkpoints | None = None,
         resume: bool = False,
     ) -> Report:
         """Train on each named task's splits or plain examples, and end on the weights that score best on dev.
@@ -69,7 +71,7 @@ class MultiTaskTrainer:
         self.strategy.reset()
         sizes = {name: len(feed.train) for name, feed in feeds.items()}
         schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
-        checkpoints = None if checkpoint is None else Checkpoints(checkpoint)
+        checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
         processes.join(model.encoder.device)
 
         with self._encoder_set_up():
@@ -85,6 +87,7 @@ class MultiTaskTrainer:
                 kept = {name: scores for name, scores in earlier_scores.tasks.items() if name not in feeds}
                 if every_score := kept | (report.scores.tasks if report.scores else {}):
                     model.scores = model.summarise(every_score)
+        processes.realign()
         return report
 
     def _feeds(self, data: Mapping[str, Data], dev: Mapping[str, Data]) -> dict[str, Feed]:
@@ -101,14 +104,22 @@ class MultiTaskTrainer:
         encoder, count = self.model.encoder, self.settings.frozen_layers
         require(count <= len(encoder.layers), f"frozen_layers is {count}, but the encoder has {len(encoder.layers)}.")
         lowest = [encoder.embeddings, *list(encoder.layers)[:count]] if count else []
-        held = [parameter for module in lowest for parameter in module.parameters() if parameter.requires_grad]
-        for parameter in held:
-            parameter.requires_grad = False
         encoder.activation_checkpointing = self.settings.activation_checkpointing
         try:
-            yield
+            with held_fixed(lowest):
+                yield
         finally:
             encoder.activation_checkpointing = False
-            for parameter in held:
-                parameter.requires_grad = True
             self.model.eval()
+
+
+@contextmanager
+def held_fixed(modules: Sequence[nn.Module]) -> Iterator[None]:
+    held = [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
+    for parameter in held:
+        parameter.requires_grad = False
+    try:
+        yield
+    finally:
+        for parameter in held:
+            parameter.requires_grad = True

@@ -216,3 +216,18 @@ def test_the_demo(from_hub, tmp_path):
     assert "toy" in result.stderr
     assert scores["sentiment"]["accuracy"] > 0.7 and scores["similarity"]["pearson"] > 0.7
     assert len(eb.MultiTaskModel.from_pretrained(tmp_path).tasks) == 3
+
+
+def test_each_task_reads_the_column_that_it_was_trained_on(tiny, tmp_path):
+    rows = [(a.text, b.text, a.label) for a, b in zip(moods(100), moods(101, 1)[1:], strict=True)]
+    table = write_csv(tmp_path / "t.csv", [("summary", "description", "team"), *rows])
+    options = ["--encoder", tiny, "--epochs", 15, "--learning-rate", 2e-3, "--out", tmp_path / "m"]
+    cli("train", table, "--text", "summary", "--label", "team", *options)
+    predicted = list(csv.DictReader(io.StringIO(cli("predict", tmp_path / "m", table).stdout)))
+    accuracy = sum(row["t_prediction"] == row["team"] for row in predicted) / 100
+    assert json.loads(cli("evaluate", tmp_path / "m", table, "--json").stdout)["overall"] == accuracy > 0.9
+
+
+def test_predict_refuses_to_lose_a_line_or_to_write_nothing(model):
+    assert "--lines" in cli("predict", model, input="late parcel\nwhere is my card\n", status=1).stderr
+    assert "no rows" in cli("predict", model, input="text,ref\n", status=1).stderr

@@ -72,6 +72,7 @@ AS_PEOPLE_SAVE_IT = {
     "gzip": gzip.compress(CLEAN.encode("cp1252")),
     "title": "Tickets, by team\n\n" + CLEAN,
     "padded title": "Tickets,,\nExported:,today,\n,,\n" + CLEAN,
+    "facts above": "Description,Q3 tickets,\nOwner,Ann,\n\n" + CLEAN,
     "two header rows": "Key,Input,Output\n" + CLEAN,
     "empty rows": CLEAN.replace("\n3", "\n\n,,\n3") + ",,\n\n",
     "stray separators": delimited([[*row, "", ""] for row in ROWS]),
@@ -83,6 +84,7 @@ AS_PEOPLE_SAVE_IT = {
     "json objects in a row": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
     "json wrapper": json.dumps({"version": 1, "data": RECORDS}),
     "json columns": pandas.DataFrame(RECORDS).to_json(),
+    "json split": pandas.DataFrame(RECORDS).to_json(orient="split"),
     "json keys vary": json.dumps([RECORDS[0], {key.upper(): value for key, value in RECORDS[1].items()}, RECORDS[2]]),
     "parquet": pandas.DataFrame(RECORDS).to_parquet(),
     "xlsx": workbook(
@@ -95,6 +97,8 @@ AS_PEOPLE_SAVE_IT = {
 def test_a_file_as_people_save_it(file, form):
     path = file(AS_PEOPLE_SAVE_IT[form], "data.jsonl" if "json" in form else "data.csv")
     assert read(path) == read(path, text="text", label="label", id="id") == EXPECTED
+    with path.open("rb") as opened:
+        assert read(opened) == EXPECTED
 
 
 def test_tables_in_memory_and_open_files():
@@ -230,6 +234,13 @@ def test_columns_by_position(file):
     [
         ("What they wrote,Team\nmy parcel is late,post\n", Example("my parcel is late", label="post")),
         ("utt,act\nhi to you all,greeting\nwhy is it so,question\n", Example("hi to you all", label="greeting")),
+        (
+            ",Words,Type\n0,delete my account,question\n1,where is it now,question\n",
+            Example("delete my account", label="question"),
+        ),
+        ("text,text2,label\na,b,c\n", Example("a", "b", "c")),
+        ("text,ticket_no\na,1031197\n", Example("a")),
+        ('{"text": "hello", "label": "x", "spans": [{"text": "he", "label": "y"}]}', Example("hello", label="x")),
         ("ticket_id,body,team\n9,late,post\n", Example("late", label="post")),
         (",Question 1,Question 2,is_duplicate\n0,a,b,1\n", Example("a", "b", 1)),
         ("text\nlate, again\nlate, still\n", Example("late, again")),
@@ -248,6 +259,13 @@ def test_obvious_columns(file, content, expected):
         ('text,label\n"open,y\n"c",z\n', {}, "line 2: a quote is not closed"),
         ("text,label\na,x\nb, with a comma,y\nc,z\n", {}, "line 3: 3 field.s. where the table has 2"),
         ("text,label\na,x\nb\nc,z\n", {}, "line 3: 1 field"),
+        ("text,label,\na,x,\nHello, world,y\nc,z,\n", {}, "line 3: 3 field"),
+        ("text,label\na,x\nHello, world,\n", {}, "line 3: 3 field"),
+        ("late parcel\nwhere is my card\nrefund me now please\n", {}, "no header.*text=0"),
+        ("Words\nit is late, again\nwhere is it, then\nrefund me now, please\n", {}, "no header"),
+        ("where is my parcel,question\nhow do I pay,question\nit is bad,complaint\n", {}, "no header"),
+        ('{"text": "a"}\n' * 300 + '{"text": "b", "label": "x"}', {}, "'label' is in none of the first"),
+        ("text\na\n", {"encoding": "hex"}, "Unknown encoding"),
         ("body,team,urgency\na,b,c\n", {}, "'body', 'team', 'urgency'.*label="),
         ("body,comment,label\na,b,c\n", {}, "'body', 'comment', 'label'.*text="),
         ("text,label\na,b\n", {"label": "team"}, "no column 'team'.*'text', 'label'"),
@@ -292,6 +310,31 @@ def test_a_label_merged_over_several_rows_belongs_to_each(tmp_path):
     book.active.merge_cells("B2:B3")
     book.save(tmp_path / "merged.xlsx")
     assert labels(tmp_path / "merged.xlsx") == ["x", "x", "y"]
+
+
+def test_the_first_row_of_a_file_read_by_position(file):
+    assert len(read(file("it is late,\nrefund me,bill\nwhere is it,ship\n"), text=0, label=False)) == 3
+    assert labels(file("Body,Team\nrefund me,bill\n"), text=0, label=1) == ["bill"]
+
+
+def test_a_decimal_mark_does_not_apply_to_stored_numbers(file):
+    records = [{"text": "a", "label": label} for label in (1.125, 2.5, 3, "1.000,5")]
+    assert labels(file(json.dumps(records)), decimal=",") == [1.125, 2.5, 3, 1000.5]
+
+
+def test_missing_and_given_labels_match_in_any_spelling(file):
+    assert labels(file(column("N/A", "-", "-1.0", "2")), missing=["n/a", -1]) == [2]
+    assert labels(file(column("1,5", "3", separator=";")), labels=[1.5, 3.0]) == [1.5, 3.0]
+
+
+def test_what_was_guessed_is_told(file):
+    notes = read(file("question,answer,label\nwhy is it so,because it is déjà so,x\n".encode("cp1252"))).notes
+    assert "Windows-1252" in notes[0] and "did not read 'answer'" in notes[1]
+
+
+def test_a_quote_late_in_a_pipe_joins_no_rows():
+    with pytest.raises(eb.InputError, match="line 1202: a quote mark"):
+        read(io.StringIO("text\tlabel\n" + "a\tb\n" * 1200 + '"open\ta\nmid\tb\nsize 12"\tb\n'))
 
 
 def test_limits(file, monkeypatch):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -43,4 +44,4 @@ class Count(eb.Task):
         return outputs[:, 0].exp().round().long().tolist()
 
     def score(self, predictions, labels):
-        return {"exact": sum(p == label for p, label in zip(predictions, labels, strict=True)) / len(labels)}
+        return {"exact": np.equal(predictions, labels).mean(dtype=np.float32)}

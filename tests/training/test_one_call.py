@@ -107,6 +107,7 @@ def test_a_new_task_leaves_the_old_ones_as_they_were(tiny, tmp_path):
     new = eb.train({"stars": rated_pairs(40)}, eb.MultiTaskModel.from_pretrained(tmp_path), 2, progress=False)
     assert new.predict("mood", moods(9), probabilities=True) == old.predict("mood", moods(9), probabilities=True)
     assert new.scores["mood"] == old.scores["mood"] and "stars" in new.scores.tasks
+    assert not new.encoder.frozen
 
 
 def test_dev_examples_that_some_task_trains_on_are_counted(make_model):
@@ -158,3 +159,15 @@ def test_the_page_is_whole_and_users_text_stays_text(make_model, tmp_path):
     ):
         assert heading in page.text
     assert "Predicted against true values" in page.text
+
+
+def test_a_refused_overwrite_keeps_the_checkpoint(tiny, tmp_path):
+    def run(**options):
+        return eb.train(three_data(), tiny, 3, out=tmp_path, batch_size=8, progress=False, **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(callbacks=interrupt(3))
+    before = (tmp_path / "checkpoint/checkpoint.safetensors").read_bytes()
+    with pytest.raises(eb.InputError, match="typo"):
+        run(overwrite=True, strategy=eb.PCGrad(main="typo"))
+    assert (tmp_path / "checkpoint/checkpoint.safetensors").read_bytes() == before

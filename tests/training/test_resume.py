@@ -123,3 +123,23 @@ def test_a_full_disk_loses_neither_the_model_nor_the_checkpoint(stopped, tiny, t
     """
     assert run_python(code, tiny, tmp_path).split() == ["True", "True"]
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+
+def test_two_sigterms_still_save_and_one_after_the_last_step_still_stops(tiny, tmp_path):
+    options = {"batch_size": 12, "checkpoint": tmp_path, "resume": True}
+    with pytest.raises(SystemExit):
+        train(noisy_model(tiny), three_data(), callbacks=interrupt(1, signal.SIGTERM) * 2, **options)
+    assert recorded_steps(tmp_path) == 2
+
+    class Late(eb.Callback):
+        def on_end(self, report):
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with pytest.raises(SystemExit):
+        train(noisy_model(tiny), three_data(), callbacks=[Late()], **options)
+
+
+def test_a_run_that_saved_nothing_binds_no_later_one(tiny, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        train(noisy_model(tiny), three_data(), checkpoint=tmp_path, callbacks=[AtStep(1, lambda: 1 / 0)])
+    assert train(noisy_model(tiny), three_data(), checkpoint=tmp_path, resume=True, batch_size=26).steps == 2

@@ -128,3 +128,19 @@ def test_logs_hold_each_step_once_after_a_crash(make_model, tmp_path):
     board = EventAccumulator(str(tmp_path / "board")).Reload()
     assert [event.value for event in board.Scalars("dev/overall")] == pytest.approx(overall)
     assert [event.step for event in board.Scalars("loss/mood")] == list(range(1, 11))
+
+
+def test_a_callback_that_embeds_leaves_dropout_on(make_model):
+    model, modes = make_model(), []
+    callbacks = [
+        AtStep(1, lambda: model.encoder.embed(["cat"])),
+        AtStep(2, lambda: modes.append(model.encoder.training)),
+    ]
+    train(model, three_data(), callbacks=callbacks)
+    assert modes == [True]
+
+
+def test_a_log_replaces_only_a_log(tmp_path):
+    (tmp_path / "data.csv").write_text("text,label")
+    with pytest.raises(eb.InputError, match="not a training log"):
+        eb.JsonLinesLog(tmp_path / "data.csv")

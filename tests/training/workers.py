@@ -65,6 +65,7 @@ def together(tiny, folder, device):
     noisy = noisy_model(tiny, device)
     noisy.heads[1][1].bias.data += rank
     short_fit(noisy, callbacks=[eb.JsonLinesLog(folder / f"log{rank}")])
+    noisy.save_pretrained(folder / f"a folder for each process {rank}")
     noisy.save_pretrained(folder / "model")
     eb.MultiTaskModel.from_pretrained(folder / "model", device="cpu")
     if rank == 0:
