@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 from torch import Tensor
 
@@ -17,15 +18,19 @@ class Strategy:
     Attributes:
         size_exponent: Tasks share each step in proportion to `size ** size_exponent`: 1 is by size, and 0 is equally.
         extra_passes: How many times more than once an epoch the whole run may go through a small task.
+        balance: A task's mean loss counts in proportion to `examples ** balance`, of its examples in the step. At 0
+            all tasks count alike, and at 1 all examples do.
         equal_batches: Use the paper's rule instead: equal batches, and a task that runs out sits out.
     """
 
-    size_exponent: float = 0.5
+    size_exponent: float = 0.65
     extra_passes: float = 3.0
+    balance: float = 0.5
     equal_batches: bool = False
 
     def __post_init__(self) -> None:
         require(0 <= self.size_exponent <= 1, f"size_exponent must be from 0 to 1, not {self.size_exponent}.")
+        require(0 <= self.balance <= 1, f"balance must be from 0 to 1, not {self.balance}.")
         require(self.extra_passes >= 0, f"extra_passes must be at least 0, not {self.extra_passes}.")
 
     def plan(self, sizes: Mapping[str, int], batch_size: int, epoch: int, epochs: int) -> list[Step]:
@@ -34,6 +39,11 @@ class Strategy:
             return equal_steps(sizes, batch_size)
         most_passes = min(1 + self.extra_passes / epochs, sum(sizes.values()))
         return tempered_steps(sizes, batch_size, self.size_exponent, most_passes)
+
+    def loss_weights(self, step: Step) -> dict[str, float]:
+        """The mean over a few examples is noisy, so by default it counts for less. Equal batches all get 1."""
+        balance = 0 if self.equal_batches else self.balance
+        return {name: (count * len(step) / sum(step.values())) ** balance for name, count in step.items()}
 
     def weigh(self, tasks: Sequence[str], gram: Tensor, losses: Tensor) -> Tensor:
         """Return a weight for the encoder gradient of each of the step's K tasks.
@@ -56,12 +66,12 @@ class Strategy:
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Take back what `state_dict` gave, with the tensors on the host."""
 
-    def describe(self) -> str:
-        """The class and its arguments. A run resumes only under a strategy that describes itself the same way."""
+    def arguments(self) -> dict[str, Any]:
+        """A run resumes only under a strategy of the same class, for which this is the same."""
         arguments = {field.name: getattr(self, field.name) for field in fields(self)}
         if "__dataclass_fields__" not in vars(type(self)):
             arguments |= {k: v for k, v in vars(self).items() if k[0] != "_" and isinstance(v, str | int | float)}
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
+        return arguments
 
     @property
     def needs_task_gradients(self) -> bool:
@@ -76,4 +86,4 @@ register_strategy = STRATEGIES.register
 @register_strategy("sum")
 @dataclass
 class Sum(Strategy):
-    """Every step holds examples of all tasks and adds their mean losses: the paper's phase 5, and the default."""
+    """Every step holds examples of all tasks and adds their weighted mean losses. This is the default."""

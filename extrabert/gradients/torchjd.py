@@ -53,11 +53,10 @@ class TorchJD(Strategy):
             return gram.new_ones(len(tasks))
         return self._for(json.dumps(list(tasks)))(gram.cpu())
 
-    def describe(self) -> str:
-        arguments = [
-            {k: v for k, v in vars(part).items() if isinstance(v, float | int)} for part in self._template.modules()
-        ]
-        return f"{super().describe()} {arguments}"
+    def arguments(self) -> dict[str, Any]:
+        # An instance does not show all of its own arguments.
+        numbers = [value for part in self._template.modules() for value in vars(part).values() if type(value) is float]
+        return super().arguments() | {"numbers": numbers}
 
     def reset(self) -> None:
         self._by_tasks: dict[str, nn.Module] = {}

@@ -80,7 +80,8 @@ class Regression(Task):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         squared_error = (self._standardised(outputs) - targets).square().sum()
-        return squared_error * self._scale**2 if self.raw_loss else squared_error
+        # Half of it is the Gaussian log-likelihood, which is on a par with the cross-entropy of other tasks.
+        return squared_error * (self._scale**2 if self.raw_loss else 0.5)
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
         return (self._standardised(outputs.double()) * self._scale + self._center).clamp(*self._range).tolist()

@@ -105,11 +105,12 @@ def identify(
     encoder = model.encoder
     identity = {
         "encoder": encoder.name,
-        **{f"the encoder's {name}": value for name, value in asdict(encoder.config).items()},
+        **_flattened(asdict(encoder.config), "the encoder"),
         "max_length": encoder.tokenizer.max_length,
         "precision": encoder.asked_precision,
         "trainable weights": sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
-        "strategy": strategy.describe(),
+        "strategy": type(strategy).__name__,
+        **_flattened(strategy.arguments(), "the strategy"),
         **{field.name: getattr(settings, field.name) for field in fields(settings) if field.compare},
         **asdict(budget),
         "tasks": list(model.tasks),
@@ -119,7 +120,7 @@ def identify(
         for part, examples in [("training", feed.train), ("dev", feed.dev)]:
             digest = _digest((example.texts, example.label) for example in examples)
             identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
-        identity |= {f"the {key} of {name!r}": value for key, value in recipes.to_json(feed.task).items()}
+        identity |= _flattened(recipes.to_json(feed.task), repr(name))
     return json.loads(json.dumps(identity, default=_plain))
 
 
@@ -129,6 +130,14 @@ def differences(earlier: Identity, now: Identity) -> str:
     return "; ".join(
         f"{key} was {quoted(earlier[key], 200)}, and is {quoted(now.get(key), 200)}" for key in changed[:3]
     )
+
+
+def _flattened(values: Mapping[str, Any], owner: str) -> Identity:
+    flat: Identity = {}
+    for key, value in values.items():
+        name = f"the {key.lstrip('$')} of {owner}"
+        flat |= _flattened(value, name) if isinstance(value, dict) and "$head" in value else {name: value}
+    return flat
 
 
 def _digest(items: Iterable[Any]) -> str:

@@ -86,7 +86,9 @@ class Optimizer:
 def peak_rates(model: MultiTaskModel, settings: Settings) -> dict[nn.Parameter, float]:
     encoder = model.encoder
     encoder_rate = settings.learning_rate or default_learning_rate(encoder.width)
-    usual_head_rate = (settings.learning_rate or 1e-3) if encoder.frozen else 10 * encoder_rate
+    usual_head_rate = max(encoder_rate, min(10 * encoder_rate, 1.5e-3))
+    if encoder.frozen:
+        usual_head_rate = settings.learning_rate or 1e-3
     rates = dict.fromkeys(model.heads.parameters(), settings.head_learning_rate or usual_head_rate)
     rates |= dict.fromkeys(encoder.parameters(), encoder_rate)
     for depth, module in enumerate([*reversed(encoder.layers), encoder.embeddings]):
@@ -95,5 +97,5 @@ def peak_rates(model: MultiTaskModel, settings: Settings) -> dict[nn.Parameter, 
 
 
 def default_learning_rate(width: int) -> float:
-    """A power law through the rates that work at two widths: 3e-4 at 128 and 4e-5 at 768."""
-    return 4e-5 * (768 / width) ** 1.125
+    """A power law through the rates that work at two widths: 4e-4 at 128 and 4e-5 at 768."""
+    return 4e-5 * (768 / width) ** 1.285

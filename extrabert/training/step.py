@@ -41,13 +41,15 @@ def compute_gradients(
     device = model.encoder.device
     counts = {name: count for name, items in batch.items() if (count := sum(item.count for item in items))}
     losses = dict.fromkeys(counts, torch.zeros((), device=device))
+    balance = strategy.loss_weights({name: len(batch[name]) for name in counts})
+    loss_weights = {name: model.tasks[name].weight * balance[name] for name in counts}
     mine = share(batch, processes.rank(), processes.count())
     budget = tokens_per_pass or default_tokens_per_pass(model.encoder)
 
     def accumulate(tasks: Sequence[str], group: int) -> None:
         for index, part in enumerate(micro_batches([item for item in mine if item[0] in tasks], budget)):
             with hardware.seeded(device, *key, processes.rank(), group, index):
-                for name, loss in _backward(model, part, counts, loss_scale).items():
+                for name, loss in _backward(model, part, counts, loss_weights, loss_scale).items():
                     losses[name] = losses[name] + loss
 
     tasks = list(counts)
@@ -79,7 +81,11 @@ def compute_gradients(
 
 
 def _backward(
-    model: MultiTaskModel, batch: Batch, counts: Mapping[str, int], loss_scale: Tensor | float
+    model: MultiTaskModel,
+    batch: Batch,
+    counts: Mapping[str, int],
+    weights: Mapping[str, float],
+    loss_scale: Tensor | float,
 ) -> dict[str, Tensor]:
     """One pass: add its examples' part of the gradient to `grad`, and return their part of each task's mean loss."""
     losses = {}
@@ -87,7 +93,7 @@ def _backward(
         targets = np.concatenate([item.targets for item in batch[name]])
         targets = targets.astype(np.float32) if targets.dtype == np.float64 else targets
         losses[name] = model.tasks[name].loss(outputs, hardware.to_device(targets, outputs.device)) / counts[name]
-    (torch.stack([model.tasks[name].weight * loss for name, loss in losses.items()]).sum() * loss_scale).backward()
+    (torch.stack([weights[name] * loss for name, loss in losses.items()]).sum() * loss_scale).backward()
     return {name: loss.detach() for name, loss in losses.items()}
 
 

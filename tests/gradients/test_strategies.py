@@ -31,7 +31,8 @@ def test_pcgrad_is_the_papers_formula(seed):
     torch.testing.assert_close(weights @ gradients, the_papers_update(gradients[main], others))
 
 
-def test_pcgrad_is_the_papers_formula_on_a_real_step(make_model):
+@pytest.mark.parametrize("balance", [0, 0.5])
+def test_pcgrad_is_the_papers_formula_on_a_real_step(make_model, balance):
     model = make_model(dropout=0)
     batch = encode(model, three_data((4, 3, 2)))
     alone, heads = {}, {}
@@ -39,19 +40,21 @@ def test_pcgrad_is_the_papers_formula_on_a_real_step(make_model):
         model.zero_grad()
         targets = torch.tensor([item.targets[0] for item in items], device=model.encoder.device)
         task = model.tasks[name]
-        (task.weight * task.loss(model({name: items})[name], targets) / len(items)).backward()
+        (
+            task.weight * (len(items) / 3) ** balance * task.loss(model({name: items})[name], targets) / len(items)
+        ).backward()
         alone[name], heads[name] = flat_gradient(model.encoder).double(), flat_gradient(model.head(name))
     assert any(a @ b < 0 for a in alone.values() for b in alone.values()), "the case must hold a conflict"
 
     for main in batch:
         model.zero_grad()
-        compute_gradients(model, eb.PCGrad(main=main), batch)
+        compute_gradients(model, eb.PCGrad(main=main, balance=balance), batch)
         expected = the_papers_update(alone[main], [alone[name] for name in batch if name != main])
         assert relative_error(flat_gradient(model.encoder), expected) < 1e-5
         assert all(relative_error(flat_gradient(model.head(name)), heads[name]) < 1e-5 for name in batch)
 
     model.zero_grad()
-    compute_gradients(model, eb.Sum(), batch)
+    compute_gradients(model, eb.Sum(balance=balance), batch)
     assert relative_error(flat_gradient(model.encoder), sum(alone.values())) < 1e-5
 
 
@@ -86,6 +89,12 @@ def test_the_papers_rule_lets_a_task_sit_out():
     assert totals(steps) == PAPER_SIZES
     assert steps[0] == dict.fromkeys(PAPER_SIZES, 32)
     assert sum("sentiment" in step for step in steps) / len(steps) == pytest.approx(0.06, abs=0.001)
+
+
+def test_equal_shares_and_the_papers_rule_add_plain_means():
+    assert eb.Sum().loss_weights({"a": 8, "b": 8}) == eb.Sum(equal_batches=True).loss_weights({"a": 8, "b": 1})
+    assert eb.Sum().loss_weights({"a": 8, "b": 8}) == {"a": 1, "b": 1}
+    assert eb.Sum(balance=1).loss_weights({"a": 6, "b": 2}) == {"a": 1.5, "b": 0.5}
 
 
 def test_sequential_finishes_one_task_before_the_next():

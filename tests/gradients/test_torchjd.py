@@ -47,7 +47,7 @@ def test_a_weightings_state_carries_over(make):
     for seed in range(3):
         update(unbroken, seed)
     resumed.load_state_dict({name: tensor.clone() for name, tensor in unbroken.state_dict().items()})
-    assert resumed.describe() == unbroken.describe()
+    assert repr(resumed.arguments()) == repr(unbroken.arguments())
     assert torch.equal(update(resumed, 3), update(unbroken, 3))
 
 

@@ -85,6 +85,7 @@ def with_one_label_changed():
         ({"epochs": 5}, "epochs was 2, and is 5"),
         ({"seed": 1}, "seed was 0"),
         ({"strategy": eb.PCGrad()}, "strategy was .Sum"),
+        ({"strategy": eb.Sum(size_exponent=1)}, "the size_exponent of the strategy"),
         ({"resume": False}, "resume=True"),
     ],
 )

@@ -84,7 +84,7 @@ def test_rates():
     assert [Settings(warmup=0.1).rate_factor(at) for at in (0, 0.05, 0.1, 0.55, 1)] == pytest.approx(
         [0, 0.5, 1, 0.5, 0]
     )
-    assert [default_learning_rate(128), default_learning_rate(768)] == pytest.approx([3e-4, 4e-5], rel=0.01)
+    assert [default_learning_rate(128), default_learning_rate(768)] == pytest.approx([4e-4, 4e-5], rel=0.01)
 
 
 @pytest.mark.parametrize("strategy", [eb.Sum(), eb.PCGrad(main="mood")], ids=repr)
