@@ -86,6 +86,7 @@ def main():
     parser.add_argument("--steps", type=int, default=40 if torch.cuda.is_available() else 3)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--flash", action="store_true", help="use variable-length flash attention on CUDA")
     options = parser.parse_args()
 
     transformers.logging.set_verbosity_error()
@@ -94,6 +95,7 @@ def main():
         model = eb.MultiTaskModel(
             eb.BertEncoder.from_pretrained(folder, precision=options.precision), paper_tasks(data)
         )
+        model.encoder.flash_attention = options.flash
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         batches = {name: sorted_batches(s.train[:8000], tokenizer, options.steps, rng) for name, s in data.items()}
         runs = {

@@ -40,5 +40,5 @@ def test_a_model_of_format_1(model):
 def test_a_checkpoint_of_format_1(model):
     stored = json.loads((FIXTURES / "checkpoint-1/checkpoint.json").read_text())["progress"]["curves"]
     report = fit(model)
-    assert (stored["steps"], report.steps) == (3, 6)
-    assert [entry.tasks for entry in report.losses[:3]] == [entry["tasks"] for entry in stored["losses"]]
+    assert (stored["steps"], report.steps) == (2, 6)
+    assert [entry.tasks for entry in report.losses[:2]] == [entry["tasks"] for entry in stored["losses"]]

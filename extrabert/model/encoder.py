@@ -41,6 +41,8 @@ class BertEncoder(nn.Module):
         self.name = "a new encoder"
         self.asked_precision = precision
         self.activation_checkpointing = False
+        # Off until its tests have passed on a GPU.
+        self.flash_attention = False
         self.embeddings = Embeddings(config)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
         self.pooler = nn.Linear(config.hidden_size, config.hidden_size) if pooler else None
@@ -118,7 +120,7 @@ class BertEncoder(nn.Module):
 
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
         heads = self.config.num_attention_heads
-        flash = hardware.has_flash_attention(self.device, self.precision, self.width // heads)
+        flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
         return pack(sequences, heads, self.device, flash=flash)
 
     def forward(self, batch: PackedBatch) -> Tensor:

@@ -16,6 +16,8 @@ class Concern:
 
 @dataclass(frozen=True)
 class Rows:
+    """A table. A cell that is a tuple quotes an example's texts."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]

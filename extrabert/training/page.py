@@ -138,8 +138,10 @@ def _cell(value: Any) -> str:
         return "<td></td>"
     if isinstance(value, int | float):
         return f'<td class="number">{value:{",.3f" if isinstance(value, float) else ","}}</td>'
-    texts = value if isinstance(value, tuple) else (value,)
-    return f"<td>{''.join(f'<div dir=auto>{escape(_shortened(str(text)))}</div>' for text in texts)}</td>"
+    if isinstance(value, tuple):
+        texts = "".join(f"<div dir=auto>{escape(_shortened(str(text)))}</div>" for text in value)
+        return f'<td class="quote">{texts}</td>'
+    return f"<td>{escape(_shortened(str(value)))}</td>"
 
 
 def _series(points: Iterable[tuple[str, float, float]]) -> dict[str, list[Point]]:
