@@ -4,7 +4,6 @@ import os
 import platform
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -31,16 +30,15 @@ def paper_tasks(data: dict[str, eb.data.Splits]) -> dict[str, eb.Task]:
     return {name: eb.Classification(s.labels) if s.labels else eb.Regression(0, 5) for name, s in data.items()}
 
 
-def random_bert_base() -> tempfile.TemporaryDirectory:
+def random_bert_base(precision: str = "auto") -> eb.BertEncoder:
     """Speed does not depend on the weights, so only the small encoder's vocabulary is downloaded."""
-    folder = tempfile.TemporaryDirectory()
-    encoder = eb.BertEncoder(eb.BertConfig(), eb.BertEncoder.from_pretrained(SMALL, device="cpu").tokenizer)
+    small = eb.BertEncoder.from_pretrained(SMALL)
+    encoder = eb.BertEncoder(eb.BertConfig(), small.tokenizer, precision)
     generator = torch.Generator().manual_seed(0)
     for parameter in encoder.parameters():
         if parameter.ndim > 1:
             torch.nn.init.normal_(parameter, std=0.02, generator=generator)
-    encoder.save_pretrained(folder.name)
-    return folder
+    return encoder.to(small.device)
 
 
 def hardware(encoder: eb.BertEncoder) -> str:

@@ -28,10 +28,7 @@ def long_run():
 
 def long_texts():
     reviews = eb.data.cfimdb(data_folder() / "cs224n")
-    with random_bert_base() as folder:
-        model = eb.MultiTaskModel(
-            eb.BertEncoder.from_pretrained(folder), {"reviews": eb.Classification(reviews.labels)}
-        )
+    model = eb.MultiTaskModel(random_bert_base(), {"reviews": eb.Classification(reviews.labels)})
     # The worst case: CFIMDB's reviews, each repeated until it fills all 512 tokens.
     full = [eb.data.Example(example.text * 30, label=example.label) for example in reviews.train[:32]]
     print(f"BERT-base on CFIMDB, with dev scoring and checkpoints. {hardware(model.encoder)}")

@@ -35,8 +35,8 @@ def main():
     options = parser.parse_args()
 
     data, meter = paper_data(), Meter()
-    with random_bert_base() as folder:
-        model = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(SMALL if options.small else folder), paper_tasks(data))
+    encoder = eb.BertEncoder.from_pretrained(SMALL) if options.small else random_bert_base()
+    model = eb.MultiTaskModel(encoder, paper_tasks(data))
     for strategy in (eb.Sum(), eb.PCGrad(main="sentiment")):
         trainer = eb.MultiTaskTrainer(model, strategy, callbacks=[meter], progress=False)
         trainer.fit({name: splits.train[:6000] for name, splits in data.items()}, max_steps=options.steps + 1)

@@ -19,8 +19,7 @@ def main():
     options = parser.parse_args()
 
     data = paper_data()
-    with random_bert_base() as folder:
-        model = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(folder), paper_tasks(data)).train()
+    model = eb.MultiTaskModel(random_bert_base(), paper_tasks(data)).train()
     optimizer, tokenizer = Optimizer(model, Settings()), model.encoder.tokenizer
     steps = [
         {

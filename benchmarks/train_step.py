@@ -8,6 +8,7 @@ user could run them: a pass for each task, and one padded pass for all.
 import argparse
 import random
 import statistics
+import tempfile
 
 import torch
 import transformers
@@ -91,10 +92,9 @@ def main():
 
     transformers.logging.set_verbosity_error()
     data, rng = paper_data(), random.Random(0)
-    with random_bert_base() as folder:
-        model = eb.MultiTaskModel(
-            eb.BertEncoder.from_pretrained(folder, precision=options.precision), paper_tasks(data)
-        )
+    model = eb.MultiTaskModel(random_bert_base(options.precision), paper_tasks(data))
+    with tempfile.TemporaryDirectory() as folder:
+        model.encoder.save_pretrained(folder)
         model.encoder.flash_attention = options.flash
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         batches = {name: sorted_batches(s.train[:8000], tokenizer, options.steps, rng) for name, s in data.items()}

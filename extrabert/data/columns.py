@@ -9,7 +9,7 @@ from typing import Any, Literal
 from extrabert.data import limits
 from extrabert.data.example import Example
 from extrabert.data.grid import Layout
-from extrabert.data.table import Row, Table, as_text, fold
+from extrabert.data.table import Row, Table, as_text, bare, fold
 from extrabert.errors import InputError, listing, quoted, require
 
 Column = str | int
@@ -51,12 +51,12 @@ class Columns:
 
 def layout_for(text: Column | None, *, long_rows: bool = False, plain_lines: bool = False) -> Layout:
     def headerness(cells: list[Any]) -> int:
-        names = [_bare(cell) for cell in cells if isinstance(cell, str) and len(cell) < 500]
+        names = [bare(cell) for cell in cells if isinstance(cell, str) and len(cell) < 500]
         if isinstance(text, str):
-            return 2 * (_bare(text) in names if _bare(text) else text in cells)
+            return 2 * (bare(text) in names if bare(text) else text in cells)
         texts = f"{_TEXTS}|{'|'.join(name for pair in _PAIRS for name in pair)}"
         if isinstance(text, int):
-            return int(0 <= text < len(cells) and re.fullmatch(texts, _bare(as_text(cells[text]))) is not None)
+            return int(0 <= text < len(cells) and re.fullmatch(texts, bare(as_text(cells[text]))) is not None)
         if not any(re.fullmatch(texts, name) for name in names):
             return 0
         return min(2, sum(bool(re.fullmatch(f"{texts}|{_SURE_LABELS}|{_LABELS}|{_IDS}", name)) for name in set(names)))
@@ -77,7 +77,7 @@ def choose_columns(
     `like` names the columns of a related file. Where this one has them too, they come before any guess.
     """
     require(table.sample, f"{table.name} has a header but no rows. Give a file with at least one example.")
-    known = {role: name for role, name in (like or {}).items() if _bare(name) in map(_bare, table.header)}
+    known = {role: name for role, name in (like or {}).items() if bare(name) in map(bare, table.header)}
     if (
         text is None
         and text_pair is None
@@ -89,7 +89,7 @@ def choose_columns(
     given = {"text": text, "text_pair": text_pair, "label": None if label is False else label, "id": id}
     found = {role: _position(table, role, column) for role, column in given.items() if column is not None}
     require(len(set(found.values())) == len(found), f"{table.name}: one column is given for two roles. Check them.")
-    free = {at: _bare(name) for at, name in enumerate(table.header) if at not in found.values()}
+    free = {at: bare(name) for at, name in enumerate(table.header) if at not in found.values()}
 
     if text is None:
         texts = _obvious_texts(table, free, pair_allowed=text_pair is None)
@@ -103,7 +103,7 @@ def choose_columns(
             found["label"] = labels[0]
         elif labels and (text is None or _named(free, _LABELS)):
             raise _unclear(table, "label", "Name it with label=.")
-    if "label" in found and table.header and re.fullmatch(_IDS, _bare(name := table.header[found["label"]])):
+    if "label" in found and table.header and re.fullmatch(_IDS, bare(name := table.header[found["label"]])):
         values = _values(table, found["label"])
         require(len(set(values)) < len(values), f"{table.name}: {name!r} holds ids. Name the labels with label=.")
     columns = Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"))
@@ -116,7 +116,7 @@ def choose_columns(
 
 
 def names_labels(name: str) -> bool:
-    return re.fullmatch(f"{_SURE_LABELS}|{_LABELS}", _bare(name)) is not None
+    return re.fullmatch(f"{_SURE_LABELS}|{_LABELS}", bare(name)) is not None
 
 
 def _position(table: Table, role: str, column: Column) -> int:
@@ -124,7 +124,7 @@ def _position(table: Table, role: str, column: Column) -> int:
     if isinstance(column, int):
         require(0 <= column < table.width, f"{table.name} has columns 0 to {table.width - 1}, so no {role}={column}.")
         return column
-    for same in (str.strip, fold, _bare):
+    for same in (str.strip, fold, bare):
         matches = [at for at, name in enumerate(table.header) if same(name) == same(column)]
         require(len(matches) < 2, f"{table.name} has {len(matches)} columns called {column!r}. Rename all but one.")
         if matches:
@@ -179,10 +179,6 @@ def _values(table: Table, at: int) -> list[str]:
 
 def _named(free: dict[int, str], pattern: str) -> list[int]:
     return [at for at, name in free.items() if re.fullmatch(pattern, name)]
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", fold(name))
 
 
 def _unclear(table: Table, role: str, remedy: str) -> InputError:

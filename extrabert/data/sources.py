@@ -23,6 +23,7 @@ from extrabert.data.workbook import read_workbook
 from extrabert.errors import InputError, NotFoundError, require
 
 _PIPE_PREVIEW_LINES = 1000
+_DETECTION_BYTES = 1 << 22
 _PARQUET, _ZIP, _GZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
 
 
@@ -74,10 +75,9 @@ def _from_file(
         return read_workbook(name, file, layout, sheet)
     require(magic != _OLD_EXCEL, f"{name} is an old or password-protected workbook. Save it as plain .xlsx or CSV.")
     packed, told = magic.startswith(_GZIP), encoding is not None
-    if encoding is None or packed:
-        data = _unpacked(name, file) if packed else file.read()
-        encoding = encoding or _detect_encoding(name, data)
-        del data
+    if packed:
+        _check_unpacks(name, file)
+    encoding = encoding or _detect_encoding(name, _telling_block(gzip.GzipFile(fileobj=file) if packed else file))
 
     def lines() -> Iterator[str]:
         with reopen() as stream:
@@ -151,13 +151,23 @@ def _detect_encoding(name: str, data: bytes) -> str:
     return match.encoding
 
 
-def _unpacked(name: str, file: IO[bytes]) -> bytes:
+def _telling_block(stream: Any) -> bytes:
+    """The first few megabytes that are not plain ASCII. Detection on a whole file takes several times its size."""
+    while block := bytearray(stream.read(_DETECTION_BYTES)):
+        # Two ASCII bytes end a character in UTF-8 and in UTF-16 alike.
+        while not block[-2:].isascii() and (more := stream.read(2)):
+            block += more
+        if not block.isascii():
+            return bytes(block)
+    return b""
+
+
+def _check_unpacks(name: str, file: IO[bytes]) -> None:
     try:
         with gzip.open(file) as unpacked:
             # Seeking unpacks without keeping anything, so a huge file is refused before it takes memory.
             require(unpacked.seek(limits.UNPACKED_BYTES + 1) <= limits.UNPACKED_BYTES, limits.too_large(name))
-            unpacked.seek(0)
-            return unpacked.read()
+        file.seek(0)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{name} is a damaged gzip file ({error}). Pack or download it again.") from error
 

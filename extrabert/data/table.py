@@ -89,6 +89,11 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", re.sub("[\u200b\ufeff]", "", name)).casefold().split())
 
 
+def bare(text: str) -> str:
+    """Its letters and digits alone, in one case: what it shares with a copy that is spaced or punctuated otherwise."""
+    return re.sub(r"[\W_]", "", fold(text))
+
+
 def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell.strip()

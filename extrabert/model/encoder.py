@@ -121,7 +121,9 @@ class BertEncoder(nn.Module):
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
         heads = self.config.num_attention_heads
         flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
-        return pack(sequences, heads, self.device, flash=flash)
+        return pack(
+            sequences, heads, self.device, flash=flash, round_up=self.device == hardware.HOST and not self.training
+        )
 
     def forward(self, batch: PackedBatch) -> Tensor:
         """Return one fp32 vector for each span of the batch's sequences, in order."""

@@ -12,6 +12,8 @@ from extrabert.model.attention import Attention, FlashAttention, PaddedAttention
 from extrabert.model.hardware import to_device
 from extrabert.model.tokenizer import Tokens
 
+_LEAST_TO_ROUND = 128
+
 
 @dataclass(frozen=True)
 class PackedBatch:
@@ -24,19 +26,25 @@ class PackedBatch:
     read_attention: Attention
     span_of_row: Tensor
     span_lengths: Tensor
+    spans: int
+    """How many spans are wanted. Any more belong to a filler."""
 
     def pool(self, rows: Tensor) -> Tensor:
         """Average the read rows of each span."""
         if len(rows) == len(self.span_lengths):
-            return rows
+            return rows[: self.spans]
         sums = rows.new_zeros(len(self.span_lengths), rows.shape[1]).index_add(0, self.span_of_row, rows)
-        return sums / self.span_lengths[:, None]
+        return (sums / self.span_lengths[:, None])[: self.spans]
 
 
-def pack(sequences: Sequence[Tokens], heads: int, device: torch.device, *, flash: bool) -> PackedBatch:
+def pack(sequences: Sequence[Tokens], heads: int, device: torch.device, *, flash: bool, round_up: bool) -> PackedBatch:
     """Build a batch on the host, so that the device is never asked for a size."""
+    wanted_spans, wanted_tokens = sum(len(tokens.spans) for tokens in sequences), sum(map(len, sequences))
+    if round_up and wanted_tokens > _LEAST_TO_ROUND:
+        sequences = [*sequences, _filler(sequences, wanted_tokens)]
     lengths = np.array([len(tokens) for tokens in sequences])
     positions = _count_within(lengths)
+    positions[wanted_tokens:] = 0
     segments = positions >= np.repeat([tokens.second_start for tokens in sequences], lengths)
 
     spans = np.array([span for tokens in sequences for span in tokens.spans], np.int64).reshape(-1, 2)
@@ -55,6 +63,7 @@ def pack(sequences: Sequence[Tokens], heads: int, device: torch.device, *, flash
         read_attention=attention(lengths, heads, device, np.bincount(sequence_of_row, minlength=len(sequences))),
         span_of_row=to_device(span_of_row, device),
         span_lengths=to_device(span_lengths, device),
+        spans=wanted_spans,
     )
 
 
@@ -83,6 +92,21 @@ def passes_by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]
         used += lengths[index]
     if members:
         yield members
+
+
+def _filler(sequences: Sequence[Tokens], tokens: int) -> Tokens:
+    """A sequence that rounds up the numbers of tokens and of read rows.
+
+    On a CPU, torch compiles and keeps a kernel for every new shape, so with free sizes memory would keep growing.
+    """
+
+    def to_next_size(count: int) -> int:
+        step = min(max(16, 1 << count.bit_length() >> 4), 128)
+        return step - count % step
+
+    reads = sum(stop - start for sequence in sequences for start, stop in sequence.spans)
+    length = to_next_size(tokens)
+    return Tokens(np.zeros(length, np.int32), length, ((0, 1),) * to_next_size(reads))
 
 
 def _count_within(lengths: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
 from extrabert.data import Example, Splits
-from extrabert.data.table import fold
+from extrabert.data.table import bare
 from extrabert.tasks import Task
 
 DEV_SHARE = 0.1
@@ -65,7 +65,9 @@ def _linked_rows(train: Mapping[str, Sequence[Example]]) -> list[list[Row]]:
 
     rows = [(name, index) for name, examples in train.items() for index in range(len(examples))]
     node_of: dict[str, int] = {}
-    nodes = [[node_of.setdefault(fold(text), len(node_of)) for text in train[name][at].texts] for name, at in rows]
+    nodes = [
+        [node_of.setdefault(bare(text) or text, len(node_of)) for text in train[name][at].texts] for name, at in rows
+    ]
     firsts, lasts = [ends[0] for ends in nodes], [ends[-1] for ends in nodes]
     links = coo_array(([True] * len(rows), (firsts, lasts)), shape=(len(node_of), len(node_of)))
     component_of = csgraph.connected_components(links, directed=False)[1].tolist()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from extrabert.data import Example
-from extrabert.data.table import fold
+from extrabert.data.table import bare
 from extrabert.tasks.findings import Concern, Finding
 from extrabert.tasks.task import Answer
 from extrabert.training.feed import Feed
@@ -47,4 +47,4 @@ def _review(feed: Feed, answers: Sequence[Answer], trained_on: set[frozenset[str
 
 
 def _content(example: Example) -> frozenset[str]:
-    return frozenset(map(fold, example.texts))
+    return frozenset(bare(text) or text for text in example.texts)

@@ -337,6 +337,17 @@ def test_a_quote_late_in_a_pipe_joins_no_rows():
         read(io.StringIO("text\tlabel\n" + "a\tb\n" * 1200 + '"open\ta\nmid\tb\nsize 12"\tb\n'))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("block", range(500, 512, 2))
+def test_a_long_files_encoding_shows_late_or_across_a_blocks_edge(file, monkeypatch, encoding, block):
+    monkeypatch.setattr("extrabert.data.sources._DETECTION_BYTES", block)
+    texts = ["plain words"] * 100 + [
+        "Le client a déjà payé sa commande hier soir" + "🙂" * 9 * (encoding != "cp1252")
+    ] * 100
+    content = delimited([("text", "label"), *((text, "x") for text in texts)]).encode(encoding)
+    assert [example.text for example in read(file(content))] == texts
+
+
 def test_limits(file, monkeypatch):
     long = "word " * 400_000 + "end"
     assert read(file(column("x") + f"{long}\ty\n"))[1].text == long

@@ -160,3 +160,13 @@ def test_auto_precision_follows_the_processor(tiny, monkeypatch, native):
 
 def test_auto_device_takes_cuda_where_there_is_one(tiny):
     assert eb.BertEncoder.from_pretrained(tiny).device.type == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def test_prediction_on_a_cpu_uses_few_shapes(tiny):
+    encoder, shapes = eb.BertEncoder.from_pretrained(tiny, device="cpu", precision="fp32"), set()
+    alone = encoder.embed(TEXTS[:1])
+    for layer in encoder.layers:
+        layer.up.register_forward_pre_hook(lambda _, inputs: shapes.add(len(inputs[0])))
+    for count in range(30, 130):
+        np.testing.assert_allclose(encoder.embed(TEXTS[:1] * count), alone.repeat(count, 0), atol=1e-5)
+    assert all(rows % 16 == 0 for rows in shapes)

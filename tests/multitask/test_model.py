@@ -107,4 +107,5 @@ def test_predict_all_answers_every_single_text_task_in_one_pass(make_model):
     passes = []
     model.encoder.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0].ids)))
     assert model.predict_all(texts) == expected
-    assert passes == [sum(map(len, model.encoder.tokenizer.encode(list(set(texts)))))]
+    distinct_tokens = sum(map(len, model.encoder.tokenizer.encode(list(set(texts)))))
+    assert passes in ([distinct_tokens], [distinct_tokens // 16 * 16 + 16])

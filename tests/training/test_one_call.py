@@ -120,9 +120,7 @@ def test_dev_examples_that_some_task_trains_on_are_counted(make_model):
 def test_the_courses_sts_overlap(make_model, real_data):
     model = make_model({"x": eb.Regression(0, 5)})
     sts = eb.data.stsb(real_data / "cs224n")
-    pairs = {frozenset(" ".join(text.lower().split()) for text in example.texts) for example in sts.train}
-    expected = sum(frozenset(" ".join(text.lower().split()) for text in e.texts) in pairs for e in sts.dev)
-    assert train(model, {"x": sts}, max_steps=1).tasks["x"].dev_in_training == expected > 0
+    assert train(model, {"x": sts}, max_steps=1).tasks["x"].dev_in_training == 18
 
 
 def test_classes_that_were_not_learnt_are_named(tiny):
