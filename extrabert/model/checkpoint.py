@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -69,10 +70,14 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    # Copies, because the format refuses tensors that share memory.
-    copies = {name: tensor.detach().to(HOST, copy=True).contiguous() for name, tensor in tensors.items()}
+    # The format refuses tensors that share memory. Copying only those keeps a save from doubling the peak.
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())
+    apart = {
+        name: tensor.detach().to(HOST, copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, tensor in tensors.items()
+    }
     try:
-        safetensors.torch.save_file(copies, path, metadata={"format": "pt"})
+        safetensors.torch.save_file(apart, path, metadata={"format": "pt"})
     except SafetensorError as error:
         raise OSError(f"Could not write {path}: {error}") from error
 

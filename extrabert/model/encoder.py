@@ -121,9 +121,9 @@ class BertEncoder(nn.Module):
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
         heads = self.config.num_attention_heads
         flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
-        return pack(
-            sequences, heads, self.device, flash=flash, round_up=self.device == hardware.HOST and not self.training
-        )
+        # Most of prediction's passes are full, so coarse sizes cost it little. Training pays for each spare token.
+        sizes = (32 if self.training else 8) if self.device == hardware.HOST else None
+        return pack(sequences, heads, self.device, flash=flash, sizes_per_doubling=sizes)
 
     def forward(self, batch: PackedBatch) -> Tensor:
         """Return one fp32 vector for each span of the batch's sequences, in order."""

@@ -37,11 +37,13 @@ class PackedBatch:
         return (sums / self.span_lengths[:, None])[: self.spans]
 
 
-def pack(sequences: Sequence[Tokens], heads: int, device: torch.device, *, flash: bool, round_up: bool) -> PackedBatch:
+def pack(
+    sequences: Sequence[Tokens], heads: int, device: torch.device, *, flash: bool, sizes_per_doubling: int | None
+) -> PackedBatch:
     """Build a batch on the host, so that the device is never asked for a size."""
     wanted_spans, wanted_tokens = sum(len(tokens.spans) for tokens in sequences), sum(map(len, sequences))
-    if round_up and wanted_tokens > _LEAST_TO_ROUND:
-        sequences = [*sequences, _filler(sequences, wanted_tokens)]
+    if sizes_per_doubling and wanted_tokens > _LEAST_TO_ROUND:
+        sequences = [*sequences, _filler(sequences, wanted_tokens, sizes_per_doubling)]
     lengths = np.array([len(tokens) for tokens in sequences])
     positions = _count_within(lengths)
     positions[wanted_tokens:] = 0
@@ -94,14 +96,14 @@ def passes_by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]
         yield members
 
 
-def _filler(sequences: Sequence[Tokens], tokens: int) -> Tokens:
+def _filler(sequences: Sequence[Tokens], tokens: int, sizes_per_doubling: int) -> Tokens:
     """A sequence that rounds up the numbers of tokens and of read rows.
 
     On a CPU, torch compiles and keeps a kernel for every new shape, so with free sizes memory would keep growing.
     """
 
     def to_next_size(count: int) -> int:
-        step = min(max(16, 1 << count.bit_length() >> 4), 128)
+        step = min(max(16, 2 ** (count.bit_length() - 1) // sizes_per_doubling), 128)
         return step - count % step
 
     reads = sum(stop - start for sequence in sequences for start, stop in sequence.spans)
