@@ -10,6 +10,13 @@ def is_repository_name(name: str) -> bool:
     return re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) is not None
 
 
+def network_error() -> type[Exception]:
+    """The base of failed requests and lost connections, from whichever HTTP library this hub client uses."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    return next(base for base in HfHubHTTPError.__mro__ if base.__name__ == "HTTPError")
+
+
 def download(name: str, patterns: list[str], *, revision: str | None = None, kind: str = "model") -> Path:
     """Return a cached folder with the repository's files that match `patterns`. Offline, the cache alone serves."""
     from huggingface_hub import errors, snapshot_download  # Slow to import, and local files do not need it.
@@ -25,7 +32,7 @@ def download(name: str, patterns: list[str], *, revision: str | None = None, kin
             f"{name!r} is neither a folder nor a {kind} on the hub. Check the spelling. "
             "If it is private, run `hf auth login`."
         ) from error
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+    except (errors.LocalEntryNotFoundError, network_error()) as error:
         raise NotFoundError(
             f"{name!r} is not a folder, is not whole in the cache, and the hub did not serve it. Check the spelling, "
             f"the network and HF_HUB_OFFLINE, or give a folder that holds the {kind}."

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from extrabert import hub
 from extrabert.errors import ExtrabertError, require
 from extrabert.multitask.scores import Scores
 from extrabert.tasks import Task
@@ -55,7 +56,7 @@ def push(
             write_files(Path(folder))
             (Path(folder) / "README.md").write_text(card(repository.repo_id), encoding="utf-8")
             api.upload_folder(repo_id=repository.repo_id, folder_path=folder, commit_message="Upload the model")
-    except (errors.HfHubHTTPError, errors.HFValidationError, errors.OfflineModeIsEnabled) as error:
+    except (hub.network_error(), errors.HFValidationError, errors.OfflineModeIsEnabled) as error:
         raise ExtrabertError(
             f"Could not upload to {name}. Check the name and the network, and run `hf auth login` with a token "
             f"that may write. ({error})"

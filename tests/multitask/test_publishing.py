@@ -8,6 +8,7 @@ import pytest
 from huggingface_hub import HfApi, RepoUrl
 
 import extrabert as eb
+from extrabert import hub
 from extrabert.data import Example, Splits
 from tests.support import train
 
@@ -72,3 +73,12 @@ def test_names_and_labels_stay_text_in_the_card(make_model):
     row = next(line for line in table.splitlines() if "classification" in line)
     assert row.count("|") == 4 and not set(row) & set("<>[]`")
     assert [line for line in code.splitlines() if line.lstrip().startswith("```")] == ["```"]
+
+
+def test_a_lost_connection_gets_one_clear_error(model, api, monkeypatch):
+    lost = hub.network_error()("Connection refused")
+    api.create_repo.side_effect = lost
+    monkeypatch.setattr("huggingface_hub.snapshot_download", mock.Mock(side_effect=lost))
+    for call in (model.push_to_hub, eb.MultiTaskModel.from_pretrained):
+        with pytest.raises(eb.ExtrabertError, match="network"):
+            call("me/model")
