@@ -32,7 +32,7 @@ def long_texts():
     # The worst case: CFIMDB's reviews, each repeated until it fills all 512 tokens.
     full = [eb.data.Example(example.text * 30, label=example.label) for example in reviews.train[:32]]
     print(f"BERT-base on CFIMDB, with dev scoring and checkpoints. {hardware(model.encoder)}")
-    for name, examples, steps in [("as they are", reviews.train, 4), ("all at 512 tokens", full, 2)]:
+    for name, examples, steps in [("as they are", reviews.train, 6), ("all at 512 tokens", full, 2)]:
         peak_memory(reset=True)
         with tempfile.TemporaryDirectory() as checkpoint:
             trainer = eb.MultiTaskTrainer(model, evaluate_every=steps // 2, progress=False)

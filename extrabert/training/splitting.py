@@ -10,12 +10,14 @@ from extrabert.tasks import Encoded
 Batch = Mapping[str, Sequence[Encoded]]
 Item = tuple[str, Encoded]
 
-# Measured in fp32 on texts of 512 tokens, for each token, layer and unit of width.
+# In fp32, for each token, layer and unit of width, with room for the memory that the allocator holds back.
 _ACTIVATION_BYTES = 160
 
 
-def default_tokens_per_pass(encoder: BertEncoder) -> int:
-    return hardware.activation_bytes(encoder.device) // (_ACTIVATION_BYTES * len(encoder.layers) * encoder.width)
+def default_tokens_per_pass(encoder: BertEncoder, longest: int) -> int:
+    """Attention's weights grow with a text's length, so a token of a 512-token text counts half as much again."""
+    token_bytes = _ACTIVATION_BYTES * len(encoder.layers) * encoder.width * (1 + max(0, longest - 128) / 768)
+    return int(hardware.activation_bytes(encoder.device) / token_bytes)
 
 
 def share(batch: Batch, rank: int, processes: int) -> list[Item]:

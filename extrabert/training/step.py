@@ -44,7 +44,8 @@ def compute_gradients(
     balance = strategy.loss_weights({name: len(batch[name]) for name in counts})
     loss_weights = {name: model.tasks[name].weight * balance[name] for name in counts}
     mine = share(batch, processes.rank(), processes.count())
-    budget = tokens_per_pass or default_tokens_per_pass(model.encoder)
+    longest = max((item.length for _, item in mine), default=0)
+    budget = tokens_per_pass or default_tokens_per_pass(model.encoder, longest)
 
     def accumulate(tasks: Sequence[str], group: int) -> None:
         for index, part in enumerate(micro_batches([item for item in mine if item[0] in tasks], budget)):
