@@ -24,10 +24,8 @@ class Feed:
 
     def __init__(self, name: str, task: Task, data: Data, dev: Data | None, tokenizer: Tokenizer, seed: int) -> None:
         self.task = fitted(name, task, train_of(data))
-        if dev is None:
-            dev = data if isinstance(data, Splits) else ()
         self.train = list(check_examples({name: self.task}, train_of(data), "train"))
-        self.dev = list(check_examples({name: self.task}, dev_of(dev), "score"))
+        self.dev = list(check_examples({name: self.task}, chosen_dev(data, dev), "score"))
         self.encoded_train = self.task.encode(self.train, tokenizer, labelled=True)
         self.encoded_dev = self.task.encode(self.dev, tokenizer, labelled=False)
         self.drawn = 0
@@ -43,6 +41,13 @@ class Feed:
 
     def _shuffle(self, lap: int) -> NDArray[np.int64]:
         return np.random.default_rng([*self._key, lap]).permutation(len(self.train))
+
+
+def chosen_dev(data: Data, dev: Data | None) -> Sequence[Example]:
+    """Dev examples that are given apart replace the data set's own."""
+    if dev is not None:
+        return dev_of(dev)
+    return data.dev if isinstance(data, Splits) else ()
 
 
 def fitted(name: str, task: Task, examples: Sequence[Example]) -> Task:

@@ -21,7 +21,7 @@ from extrabert.tasks.inference import infer_task
 from extrabert.training.callbacks import Callback
 from extrabert.training.checkpoints import AlreadyFinishedError
 from extrabert.training.destination import Destination
-from extrabert.training.feed import fitted
+from extrabert.training.feed import chosen_dev, fitted
 from extrabert.training.holdout import hold_out
 from extrabert.training.schedule import DEFAULT_EPOCHS
 from extrabert.training.settings import Settings
@@ -120,8 +120,7 @@ def train(
 
 
 def _splits(data: Data, dev: Data | None) -> Splits:
-    own_dev = data.dev if isinstance(data, Splits) else ()
-    return Splits(list(as_examples(train_of(data))), list(as_examples(own_dev if dev is None else dev_of(dev))))
+    return Splits(list(as_examples(train_of(data))), list(as_examples(chosen_dev(data, dev))))
 
 
 def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data) -> Task:
