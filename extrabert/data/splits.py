@@ -14,6 +14,7 @@ class Split(Sequence[Example]):
         skipped: How many rows of the source were left out, for want of a label or a text.
         notes: What the reader left out, merged or decided, in words.
         columns: The names of the columns that were read, by role: "text", "text_pair", "label" and "id".
+        task: What the source settles about its task, for `train`: its "kind" and any of its arguments.
     """
 
     def __init__(
@@ -22,11 +23,13 @@ class Split(Sequence[Example]):
         skipped: int = 0,
         notes: Iterable[str] = (),
         columns: Mapping[str, str] | None = None,
+        task: Mapping[str, Any] | None = None,
     ) -> None:
         self._examples = examples if isinstance(examples, Sequence) else list(examples)
         self.skipped = skipped
         self.notes = tuple(notes)
         self.columns = dict(columns or {})
+        self.task = dict(task or {})
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -39,11 +42,12 @@ class Split(Sequence[Example]):
     @overload
     def __getitem__(self, index: slice) -> "Split": ...
     def __getitem__(self, index: int | slice) -> "Example | Split":
-        return Split(self._examples[index]) if isinstance(index, slice) else self._examples[index]
+        return Split(self._examples[index], task=self.task) if isinstance(index, slice) else self._examples[index]
 
     def __add__(self, other: Sequence[Example]) -> "Split":
         added = other if isinstance(other, Split) else Split(other)
-        return Split([*self, *added], self.skipped + added.skipped, self.notes + added.notes)
+        notes, task = self.notes + added.notes, self.task or added.task
+        return Split([*self, *added], self.skipped + added.skipped, notes, task=task)
 
     def __radd__(self, other: Sequence[Example]) -> "Split":
         return Split(other) + self
@@ -57,9 +61,13 @@ class Split(Sequence[Example]):
 
 @dataclass(frozen=True)
 class Splits:
-    """A data set. A part that it lacks is empty. `labels` is in class order, and empty for scores."""
+    """A data set. A part that it lacks is empty. `labels` is in class order, and empty for scores.
+
+    `task` is as for a `Split`.
+    """
 
     train: Sequence[Example]
     dev: Sequence[Example] = field(default_factory=Split)
     test: Sequence[Example] = field(default_factory=Split)
     labels: tuple[Any, ...] = ()
+    task: Mapping[str, Any] = field(default_factory=dict)

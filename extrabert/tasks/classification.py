@@ -1,8 +1,8 @@
 """One of several labels for each text or pair."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from extrabert.data import Example, limits
 from extrabert.data.labels import label_key
-from extrabert.errors import InputError, listing, quoted, require
+from extrabert.errors import InputError, listing, quoted, require, require_choice
 from extrabert.tasks import metrics
 from extrabert.tasks.class_findings import class_findings
 from extrabert.tasks.findings import Finding
@@ -24,10 +24,17 @@ from extrabert.tasks.task import Answer, Encoded, Task, register_task
 class Classification(Task):
     """Cross-entropy over `labels`, which are strings, numbers or booleans. Scores: accuracy, macro F1 and Matthews.
 
+    Attributes:
+        positive: A label to give `f1` for, as one more score.
+        metric: The score that counts in the overall score.
+
     >>> Classification(["billing", "shipping", "other"])
     """
 
     labels: Sequence[Any]
+    _: KW_ONLY
+    positive: Any = None
+    metric: str = "accuracy"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,6 +53,9 @@ class Classification(Task):
             f"{len(labels):,} labels are more than the limit of {limits.CLASSES:,}. Check the column of labels.",
         )
         object.__setattr__(self, "labels", labels)
+        if self.positive is not None:
+            require_choice("positive label", self.positive, labels)
+        require_choice("metric", self.metric, self.score(labels, labels))
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
@@ -78,7 +88,15 @@ class Classification(Task):
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         true, predicted = list(map(self.target, labels)), list(map(self.target, predictions))
-        return metrics.class_scores(true, predicted, self.outputs)
+        scores = metrics.class_scores(true, predicted, self.outputs)
+        if self.positive is not None:
+            positive = self.target(self.positive)
+            hits = sum(a == b == positive for a, b in zip(true, predicted, strict=True))
+            scores["f1"] = metrics.f1(hits, true.count(positive), predicted.count(positive))
+        return scores
+
+    def headline(self, scores: Mapping[str, float]) -> float:
+        return scores[self.metric]
 
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
         return outputs.softmax(1).amax(1).tolist()

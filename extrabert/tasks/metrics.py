@@ -6,6 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
+def f1(hits: float, true: float, predicted: float) -> float:
+    return 2 * hits / (true + predicted) if hits else 0.0
+
+
 def class_scores(true_classes: Sequence[int], predicted_classes: Sequence[int], classes: int) -> dict[str, float]:
     hits = np.compress(np.equal(true_classes, predicted_classes), true_classes)
     right, true, predicted = (

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from extrabert.data import Example
-from extrabert.errors import InputError, quoted, require
+from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.tasks import metrics
 from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Points, Rows
 from extrabert.tasks.task import Answer, Encoded, Task, Use, register_task
@@ -29,6 +29,7 @@ class Regression(Task):
         sigmoid: Squeeze the output into the range with a sigmoid, as the paper does.
         raw_loss: Take the error in the targets' own units, as the paper does.
         center, scale: The mean and standard deviation of the first training labels. `fit` sets them.
+        metric: The correlation r whose (1 + r) / 2 counts in the overall score.
     """
 
     low: float | None = None
@@ -38,10 +39,12 @@ class Regression(Task):
     raw_loss: bool = False
     center: float | None = None
     scale: float | None = None
+    metric: str = "pearson"
     lower_is_better: ClassVar[tuple[str, ...]] = ("mean_error",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_choice("metric", self.metric, ["pearson", "spearman"])
         low, high = self._range
         require(low < high, f"A range needs low below high, but got {self.low} and {self.high}.")
         require(self._bounded or not self.sigmoid, "sigmoid=True needs a range, as in Regression(0, 5, sigmoid=True).")
@@ -90,7 +93,7 @@ class Regression(Task):
         return metrics.value_scores(labels, predictions)
 
     def headline(self, scores: Mapping[str, float]) -> float:
-        return (1 + scores["pearson"]) / 2
+        return (1 + scores[self.metric]) / 2
 
     def describe(self) -> str:
         return "regression from {:,.10g} to {:,.10g}".format(*self._range)

@@ -128,8 +128,11 @@ def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data
         return choice
     require(isinstance(choice, str | Mapping), f"Give {name!r} a task such as eb.Regression(1, 5), or a kind's name.")
     options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
-    if isinstance(data, Splits) and data.labels and "kind" not in options:
-        options.setdefault("labels", data.labels)
+    settled = {**getattr(train_of(data), "task", {}), **getattr(data, "task", {})}
+    if isinstance(data, Splits) and data.labels:
+        settled["labels"] = data.labels
+    if options.get("kind") in (None, settled.get("kind")):
+        options = settled | options
     try:
         return infer_task(examples, **options)
     except InputError as error:
