@@ -25,10 +25,11 @@ __version__ = "0.1.0"
 
 _NAMES = {
     "errors": "DivergedError ExtrabertError InputError NotFoundError",
-    "model": "BertConfig BertEncoder Tokenizer Tokens",
+    "model": "BertConfig BertEncoder TokenVectors Tokenizer Tokens train_tokenizer",
     "gradients": "PCGrad Sequential Strategy Sum TorchJD Uncertainty register_strategy",
     "heads": "TaskHead register_head",
-    "tasks": "Classification Encoded Regression Task register_task",
+    "tasks": "Classification MaskedLM MultiLabel NextSentence QuestionAnswering Regression Tagging "
+    "Encoded Task register_task",
     "multitask": "MultiTaskModel Scores",
     "training": "Callback JsonLinesLog MultiTaskTrainer Report TensorBoard train",
 }

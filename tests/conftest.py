@@ -14,6 +14,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="how many times the resume test kills its run")
+    parser.addoption("--real-checkpoints", action="store_true", help="also check every family's, about 4 GB")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -39,6 +40,13 @@ def from_hub():
             raise
 
     return folder_of
+
+
+@pytest.fixture
+def real_checkpoint(request, from_hub):
+    if not request.config.getoption("--real-checkpoints"):
+        pytest.skip("needs --real-checkpoints")
+    return from_hub
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import torch
 
 import extrabert as eb
 from extrabert.data import Example
+from extrabert.tasks import TASKS
 
 ROOT = Path(__file__).parent.parent
 SMALL = "google/bert_uncased_L-2_H-128_A-2"
@@ -59,6 +60,54 @@ def three_data(counts=(24, 16, 12)):
 def encode(model, data):
     tokenizer = model.encoder.tokenizer
     return {name: model.tasks[name].encode(examples, tokenizer, labelled=True) for name, examples in data.items()}
+
+
+def tagged(count, seed=0, longest=12):
+    """Good words are entities of one word, and "very" and a bad word are one of two."""
+    rng = random.Random(seed)
+    examples = []
+    for _ in range(count):
+        words = sentence(rng, longest).replace("very", "a").split()
+        entity, tags = rng.choice([([rng.choice(GOOD)], ["B-good"]), (["very", rng.choice(BAD)], ["B-bad", "I-bad"])])
+        at = rng.randint(0, len(words))
+        examples.append(Example(words[:at] + entity + words[at:], label=["O"] * at + tags + ["O"] * (len(words) - at)))
+    return examples
+
+
+def questions(count, seed=0, longest=12):
+    """The answer is the passage's good word. Every fourth has none."""
+    rng = random.Random(seed)
+    examples = []
+    for index in range(count):
+        before, word = sentence(rng, longest), rng.choice(GOOD if index % 4 else BAD)
+        answers = [{"text": word, "answer_start": len(before) + 1}] if index % 4 else []
+        examples.append(Example(sentence(rng, 5), f"{before} {word} {sentence(rng, longest)}", answers))
+    return examples
+
+
+def topics(count, seed=0):
+    rng = random.Random(seed)
+    texts = [sentence(rng) for _ in range(count)]
+    return [Example(text, label=[word for word in ("cat", "dog", "film") if word in text.split()]) for text in texts]
+
+
+def documents(count, seed=0):
+    """Each keeps to a few words of its own."""
+    rng = random.Random(seed)
+    own = (rng.sample(GOOD + BAD + PLAIN, 2) for _ in range(count))
+    return [Example(" ".join(" ".join(rng.choices(w, k=6)).capitalize() + "." for _ in range(4))) for w in own]
+
+
+EXAMPLES_OF_KIND = {
+    "classification": moods,
+    "regression": rated_pairs,
+    "multi_label": topics,
+    "tagging": tagged,
+    "question_answering": questions,
+    "masked_lm": documents,
+    "next_sentence": documents,
+}
+BUILT_IN_KINDS = [name for name, cls in TASKS.items() if cls.__module__.startswith("extrabert.")]
 
 
 def train(model, data, epochs=1, strategy=None, **settings):

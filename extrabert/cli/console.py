@@ -17,7 +17,8 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 # The library's messages name its keyword arguments. Here the user has flags.
 _KEYWORD = re.compile(
-    r"(?<= )(text_pair|text|label|missing|decimal|encoding|sheet|out|overwrite|resume|device|precision)="
+    r"(?<= )(text_pair|text|label_separator|label|format|missing|decimal|encoding|sheet|out|overwrite|resume|device"
+    r"|precision)="
 )
 
 
@@ -105,9 +106,11 @@ text_options = _together(
         "--encoding", help="For a file that is not UTF-8, UTF-16 or Windows-1252, or a pipe that is not UTF-8."
     ),
     click.option("--sheet", help="The sheet of a workbook that has several."),
+    click.option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),
 )
 label_options = _together(
     click.option("--label", metavar="COLUMN", callback=_column, help="The labels: a name, or a position from 0."),
+    click.option("--label-separator", metavar="CHARACTERS", help="Between the several labels of one text."),
     click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where labels leave it open."),
 )

@@ -54,7 +54,7 @@ def _fitting_task(
     model: "MultiTaskModel", candidates: Sequence[str], file: str, reading: dict[str, Any]
 ) -> tuple[str, "Split"]:
     from extrabert.data import read
-    from extrabert.multitask.model import check_examples
+    from extrabert.multitask.examples import check_examples
 
     require(file != "-" or len(candidates) == 1, "Name the task of standard input with --task.")
     fitting, reasons = {}, []
@@ -63,7 +63,7 @@ def _fitting_task(
         try:
             # The task's own spellings keep apart the labels that reading would merge.
             own: dict[str, Any] = {"labels": getattr(task, "labels", None), "like": model.columns.get(name)}
-            examples = read(console.source_of(file), **own, **reading)
+            examples = read(console.source_of(file), **own | task.reading_options() | reading)
             list(check_examples({name: task}, examples, "score"))
             fitting[name] = examples
         except InputError as error:
@@ -71,6 +71,8 @@ def _fitting_task(
                 raise
             reasons.append(f"{name}: {error}")
     require(fitting, "\n".join([f"{file} fits none of the model's tasks.", *reasons]))
+    # Any text fits a task that needs no labels.
+    fitting = {name: split for name, split in fitting.items() if model.tasks[name].needs_labels} or fitting
     by_label = [
         name
         for name, split in fitting.items()

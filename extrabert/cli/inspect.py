@@ -56,10 +56,11 @@ def _data(file: str, options: dict[str, Any]) -> tuple[dict[str, Any], str]:
     from extrabert.tasks.inference import infer_task
 
     try:
-        task = infer_task(examples).describe()
+        task = infer_task(examples, **examples.task).describe()
     except InputError as error:
         task = f"none, because {console.with_flags(str(error))}"
-    counts = Counter(example.label for example in examples if example.label is not None).most_common(100)
+    labels = (label for e in examples for label in (e.label if isinstance(e.label, list) else [e.label]))
+    counts = Counter(label for label in labels if isinstance(label, str | int | float)).most_common(100)
     first = [{key: getattr(e, key) for key in ("text", "text_pair", "label", "id")} for e in examples[:3]]
     lines = [
         f"{len(examples):,} examples. Task: {task}",

@@ -56,6 +56,10 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
     for name, table in options.pop("tasks").items():
         task = tasks[name] = {**table, **for_every_task}
         reading = {key: task[key] if key == "labels" else task.pop(key) for key in _READING if key in task}
+        if "kind" in task:
+            from extrabert.tasks import TASKS
+
+            reading = TASKS.find(str(task["kind"])).reading_options() | reading
         data[name] = read(console.source_of(task.pop("file")), **reading)
         if "dev" in task:
             dev[name] = read(task.pop("dev"), **{"like": data[name].columns, **reading})

@@ -39,12 +39,14 @@ def predict(
     text_pair: str | int | None,
     encoding: str | None,
     sheet: str | None,
+    format: str | None,
     **hardware: Any,
 ) -> None:
     """Add a model's answers to each row of a file, or of standard input.
 
-    Every row and column is kept, in order. Each task adds TASK_prediction and, if it is a classifier,
-    TASK_confidence. In CSV and TSV, a text that a spreadsheet would run as a formula gets an apostrophe in front.
+    Every row and column is kept, in order. Each task adds TASK_prediction and, if it has one, TASK_confidence.
+    In CSV and TSV, a list is written as JSON, and a text that a spreadsheet would run as a formula gets an apostrophe
+    in front.
 
     \b
       extrabert predict model new.csv --out answers.csv
@@ -58,7 +60,8 @@ def predict(
     from extrabert.multitask import MultiTaskModel
 
     model = MultiTaskModel.from_pretrained(model_name, **console.given(hardware))
-    with open_table(console.source_of(file), layout_for(text, plain_lines=lines), encoding, sheet) as table:
+    layout = layout_for(text, format="lines" if lines else format)
+    with open_table(console.source_of(file), layout, encoding, sheet) as table:
         tasks_by_columns = _tasks_by_columns(model, tasks, table, text, text_pair)
         writer = table_writer(table, out, as_json=as_json, overwrite=overwrite)
         with writer as write, tqdm(unit=" rows", delay=2, disable=None) as bar:
@@ -107,7 +110,9 @@ def _answered(
     for rows in in_chunks(table.rows, _ROWS_AT_A_TIME):
         answers: dict[str, list[Any]] = {}
         for columns, tasks in tasks_by_columns.items():
-            answers |= model.predict_all([columns.example(table, row) for row in rows], tasks, confidence=True)
+            as_is = any(model.tasks[task].counts_characters for task in tasks)
+            examples = [columns.example(table, row, as_is=as_is) for row in rows]
+            answers |= model.predict_all(examples, tasks, confidence=True)
         added: list[dict[str, Any]] = [{} for _ in rows]
         for task, part in answers.items():
             for more, (answer, confidence) in zip(added, part, strict=True):

@@ -8,7 +8,7 @@ import click
 
 from extrabert.cli import console
 
-_READING = ("text", "text_pair", "label", "missing", "decimal", "encoding", "sheet")
+_READING = ("text", "text_pair", "label", "missing", "decimal", "encoding", "sheet", "format", "label_separator")
 
 
 @click.command()
@@ -22,7 +22,11 @@ _READING = ("text", "text_pair", "label", "missing", "decimal", "encoding", "she
 @click.option("--seed", type=int, help="[default: 0]")
 @click.option("--batch-size", type=int, help="Examples in a step, over all tasks.  [default: 32]")
 @click.option("--learning-rate", type=float, help="The encoder's.  [default: suits its width]")
-@click.option("--kind", help="Overrule the guess for every file: classification, regression, or your own.")
+@click.option(
+    "--kind",
+    help="Overrule the guess for every file: classification, regression, multi_label, tagging, "
+    "question_answering, masked_lm, next_sentence, or your own.",
+)
 @click.option("--resume", is_flag=True, default=None, help="Carry on from the checkpoint in the --out folder.")
 @click.option("--overwrite", is_flag=True, default=None, help="Replace the model or unfinished run in that folder.")
 @console.text_options
@@ -33,8 +37,8 @@ _READING = ("text", "text_pair", "label", "missing", "decimal", "encoding", "she
 def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Train one model on labelled files, each a task named after it.
 
-    A file is CSV, TSV, JSON, JSON Lines, Parquet or xlsx. For each task's own columns, head and weight, or for
-    a strategy, give one TOML file instead:
+    A file is CSV, TSV, JSON, JSON Lines, Parquet, xlsx, CoNLL, CoNLL-U or SQuAD. For each task's own kind,
+    columns, head and weight, or for a strategy, give one TOML file instead:
 
     \b
       epochs = 3

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from extrabert.data import limits
 from extrabert.data.example import Example
-from extrabert.data.grid import Layout
-from extrabert.data.table import Row, Table, as_text, bare, fold
-from extrabert.errors import InputError, listing, quoted, require
+from extrabert.data.grid import FORMATS, Layout
+from extrabert.data.table import Row, Table, as_text, bare, fold, is_list
+from extrabert.errors import InputError, listing, quoted, require, require_choice
 
 Column = str | int
 
@@ -42,14 +42,21 @@ class Columns:
         """By role. A file without a header has none."""
         return {role: table.header[at] for role, at in vars(self).items() if at is not None and table.header}
 
-    def example(self, table: Table, row: Row) -> Example:
-        """A row's texts alone."""
+    def example(self, table: Table, row: Row, *, as_is: bool) -> Example:
+        """A row's texts alone. `as_is` keeps their spaces, for answers that count characters."""
         number, cells = row
-        text_pair = None if self.text_pair is None else text_cell(table, number, cells[self.text_pair])
-        return Example(text_cell(table, number, cells[self.text]), text_pair, origin=table.place(number))
+        if is_list(words := cells[self.text]):
+            return Example(list(map(str, words)), origin=table.place(number))  # type: ignore[arg-type]
+        text_pair = None if self.text_pair is None else text_cell(table, number, cells[self.text_pair], as_is)
+        return Example(text_cell(table, number, cells[self.text], as_is), text_pair, origin=table.place(number))
 
 
-def layout_for(text: Column | None, *, long_rows: bool = False, plain_lines: bool = False) -> Layout:
+def layout_for(
+    text: Column | None, *, long_rows: bool = False, format: str | None = None, may_be_prose: bool = False
+) -> Layout:
+    if format is not None:
+        require_choice("format", format, FORMATS)
+
     def headerness(cells: list[Any]) -> int:
         names = [bare(cell) for cell in cells if isinstance(cell, str) and len(cell) < 500]
         if isinstance(text, str):
@@ -61,7 +68,7 @@ def layout_for(text: Column | None, *, long_rows: bool = False, plain_lines: boo
             return 0
         return min(2, sum(bool(re.fullmatch(f"{texts}|{_SURE_LABELS}|{_LABELS}|{_IDS}", name)) for name in set(names)))
 
-    return Layout(headerness, by_position=isinstance(text, int), long_rows=long_rows, plain_lines=plain_lines)
+    return Layout(headerness, isinstance(text, int), long_rows, format, may_be_prose and text is None)
 
 
 def choose_columns(
@@ -86,6 +93,11 @@ def choose_columns(
     ):
         text, text_pair = known["text"], known.get("text_pair")
     label = known.get("label") if label is None else label
+    usual = table.roles or _usual_roles(table)
+    if text is None and text_pair is None and usual:
+        text, text_pair = usual["text"], usual.get("text_pair")
+    if label is None and text == usual.get("text"):
+        label = usual.get("label", False if table.roles else None)
     given = {"text": text, "text_pair": text_pair, "label": None if label is False else label, "id": id}
     found = {role: _position(table, role, column) for role, column in given.items() if column is not None}
     require(len(set(found.values())) == len(found), f"{table.name}: one column is given for two roles. Check them.")
@@ -113,6 +125,21 @@ def choose_columns(
         took = ", ".join(f"{name!r} as {role}" for role, name in guessed.items())
         table.notes.append(f"{table.name}: took {took}{f', and did not read {listing(unread)}' if unread else ''}.")
     return columns
+
+
+def _usual_roles(table: Table) -> dict[str, str]:
+    """The hub's layouts for questions and for tagging."""
+    name_of = {bare(name): name for name in table.header}
+    lists = [bare(name) for name, cell in zip(table.header, table.sample[0][1], strict=False) if is_list(cell)]
+    if {"question", "context"} <= name_of.keys():
+        if answers := [name_of[name] for name in ("answers", "answer") if name in name_of]:
+            return {"text": name_of["question"], "text_pair": name_of["context"], "label": answers[0]}
+        return {}
+    if words := [name for name in ("tokens", "words") if name in lists]:
+        tags = [name for name in ("nertags", "tags", "labels", "upos", "postags") if name in lists]
+        if tags or not any(re.fullmatch(_TEXTS, name) for name in name_of):
+            return {"text": name_of[words[0]]} | ({"label": name_of[tags[0]]} if tags else {})
+    return {}
 
 
 def names_labels(name: str) -> bool:
@@ -185,11 +212,11 @@ def _unclear(table: Table, role: str, remedy: str) -> InputError:
     return InputError(f"{table.name}: it is unclear which column is the {role}: {listing(table.header, 50)}. {remedy}")
 
 
-def text_cell(table: Table, number: int, cell: Any) -> str:
+def text_cell(table: Table, number: int, cell: Any, as_is: bool = False) -> str:
     if isinstance(cell, str):
         if len(cell) > limits.FIELD_CHARACTERS:
             raise InputError(f"{table.place(number)}: a text is over {limits.FIELD_CHARACTERS:,} characters. Split it.")
-        return cell.strip().replace("\xa0", " ")
+        return cell if as_is else cell.strip().replace("\xa0", " ")
     if isinstance(cell, list | dict | bytes):
         raise InputError(f"{table.place(number)}: the text is {quoted(cell)}. Choose a column of strings with text=.")
     return as_text(cell)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 from extrabert.errors import InputError, quoted
@@ -14,7 +14,10 @@ Item = TypeVar("Item")
 class Example:
     """A text, or a pair of texts, and optionally its label and an id.
 
+    `text` may be given as a list of words. It is then their join, and `spans` marks each.
+
     Attributes:
+        spans: The `(start, end)` of the parts of `text` that the task is about.
         origin: The file and line that it was read from, for error messages.
     """
 
@@ -22,7 +25,20 @@ class Example:
     text_pair: str | None = None
     label: Any = None
     id: str | int | None = None
+    spans: tuple[tuple[int, int], ...] | None = field(default=None, repr=False, kw_only=True)
     origin: str | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) and is_words(self.text):
+            ends = accumulate(len(word) + 1 for word in self.text)
+            spans = tuple((end - 1 - len(word), end - 1) for word, end in zip(self.text, ends, strict=True))
+            object.__setattr__(self, "spans", spans)
+            object.__setattr__(self, "text", " ".join(self.text))
+
+    @property
+    def words(self) -> list[str]:
+        """The text of each span."""
+        return [self.text[start:end] for start, end in self.spans or ()]
 
     @property
     def is_pair(self) -> bool:
@@ -40,8 +56,13 @@ class Example:
 Input = str | Sequence[str] | Example
 
 
-def as_examples(inputs: Iterable[Input]) -> Iterator[Example]:
-    """Accept texts, pairs of texts and examples alike."""
+def is_words(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
+    return is_list and all(isinstance(word, str) for word in value)
+
+
+def as_examples(inputs: Iterable[Input], *, words: bool = False) -> Iterator[Example]:
+    """Accept texts, pairs of texts and examples alike. With `words`, a list of strings is one text and not a pair."""
     if isinstance(inputs, str | bytes | Example):
         raise InputError(f"Expected a list of inputs, but got the single {quoted(inputs)}. Put it in a list.")
     is_frame = hasattr(inputs, "shape") and hasattr(inputs, "columns")
@@ -56,6 +77,8 @@ def as_examples(inputs: Iterable[Input]) -> Iterator[Example]:
                 example = item
             case str():
                 example = Example(item)
+            case _ if words and is_words(item):
+                example = Example(item)  # type: ignore[arg-type]
             case [str(text), str(text_pair)]:
                 example = Example(text, text_pair)
             case _:

@@ -11,6 +11,7 @@ from extrabert.data.table import SAMPLE_ROWS, Row, Table, as_text, fold, is_blan
 from extrabert.errors import InputError, require
 
 TITLE_ROWS = 30
+FORMATS = ("conll", "conllu", "documents", "lines")
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,15 @@ class Layout:
         headerness: 2 for a row that surely is the header, 1 for one with a usual name of the texts' column, else 0.
         by_position: Columns are chosen by position, so there is no header unless the first row plainly is one.
         long_rows: Cells past the usual width are ignored instead of refused.
-        plain_lines: It is no grid at all: each line is one text.
+        format: One of `FORMATS`, for a file that is no grid at all.
+        may_be_prose: A text file without a header is documents.
     """
 
     headerness: Callable[[list[Any]], int]
     by_position: bool = False
     long_rows: bool = False
-    plain_lines: bool = False
+    format: str | None = None
+    may_be_prose: bool = False
 
     def is_header(self, cells: list[Any]) -> bool:
         return self.headerness(cells) > 0

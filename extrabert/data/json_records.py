@@ -7,7 +7,9 @@ from itertools import chain, islice
 from typing import Any
 
 from extrabert.data import limits
+from extrabert.data.example import is_words
 from extrabert.data.grid import Layout
+from extrabert.data.squad import is_squad, questions_of
 from extrabert.data.table import Table, from_records
 from extrabert.errors import InputError, require
 
@@ -17,7 +19,9 @@ _BETWEEN_VALUES = re.compile(r"[\s,]*")
 def read_json(name: str, lines: Iterable[str], layout: Layout) -> Table:
     values = _values(name, iter(lines))
     first = list(islice(values, 2))
-    if len(first) == 1 and not _is_one_record(first[0][1], layout):
+    if len(first) == 1 and is_squad(first[0][1]):
+        table = from_records(name, enumerate(questions_of(name, first[0][1]), 1), "question")
+    elif len(first) == 1 and not _is_one_record(first[0][1], layout):
         table = from_records(name, enumerate(records_of(name, first[0][1]), 1), "record")
     else:
         table = from_records(name, chain(first, values), "line")
@@ -85,7 +89,8 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
 def _is_one_record(value: Any, layout: Layout) -> bool:
     """It has a text of its own. A wrapper's "description" is not one."""
     texts = [key for key, part in value.items() if isinstance(part, str)] if isinstance(value, dict) else []
-    return layout.is_header([key for key in texts if key != "description"])
+    has_words = isinstance(value, dict) and any(is_words(value.get(key)) for key in ("tokens", "words"))
+    return has_words or layout.is_header([key for key in texts if key != "description"])
 
 
 def records_of(name: str, document: Any) -> list[Any]:

@@ -88,6 +88,14 @@ def merges(label_of: Mapping[str, Any]) -> list[str]:
     return merged if len(merged) <= most else [*merged[:most], f"and {len(merged) - most} more"]
 
 
+def joined(spellings: Collection[str]) -> str | None:
+    """A spelling such as "a, b" in a column where "a" and "b" also stand alone, if most that have a comma are so."""
+    parts = {spelling: [part.strip() for part in re.split("[,;|]", spelling)] for spelling in spellings}
+    several = [spelling for spelling in spellings if len(parts[spelling]) > 1]
+    known = [spelling for spelling in several if all(part in spellings for part in parts[spelling])]
+    return known[0] if len(known) > 0.9 * len(several) else None
+
+
 def _plain(spelling: str) -> str:
     """A word's closing full stop is a slip of the hand."""
     return re.sub(r"(?<=[^\W\d])\.$", "", fold(spelling))

@@ -13,6 +13,7 @@ from extrabert.data.columns import Column, Columns, choose_columns, layout_for, 
 from extrabert.data.example import Example
 from extrabert.data.sources import open_table
 from extrabert.data.splits import Split
+from extrabert.data.structured import is_structured, structured_examples
 from extrabert.data.table import Table, as_text, fold
 from extrabert.errors import InputError, listing, quoted, require, require_choice
 
@@ -32,12 +33,14 @@ def read(
     encoding: str | None = None,
     sheet: str | None = None,
     like: Mapping[str, str] | None = None,
+    label_separator: str | None = None,
+    format: str | None = None,
 ) -> Split:
     """Read a table of texts and labels. The result's `notes` say what was left out or merged.
 
     Args:
-        source: The path of a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file, or of a gzipped text file; an open
-            file; a DataFrame; a `datasets.Dataset`; or a list of dicts.
+        source: The path of a CSV, TSV, JSON, JSON Lines, Parquet, xlsx, CoNLL, CoNLL-U or SQuAD file, or of a
+            gzipped text file; an open file; a DataFrame; a `datasets.Dataset`; or a list of dicts.
         text, text_pair, label, id: A column's name, or its position from 0. Obvious columns are found unasked.
             `label=False` reads no labels.
         labels: The classes as they should be spelled. Spellings that this lists apart stay apart.
@@ -46,6 +49,8 @@ def read(
         encoding: Of a text file that is not UTF-8, UTF-16 or Windows-1252.
         sheet: Of a workbook that has several.
         like: Another split's `columns`. Where this table has them too, they are taken before any guess.
+        label_separator: Each of these characters parts the several labels in a cell.
+        format: "conll", "conllu", "documents" or "lines", for a text file that does not show it.
 
     >>> tickets = read("tickets.csv", text="body", label="team")
     """
@@ -54,10 +59,14 @@ def read(
         labels is None or (isinstance(labels, Collection) and not isinstance(labels, str)),
         f"labels must list the classes, as in ['no', 'yes'], not {quoted(labels)}. To name a column, use label=.",
     )
-    with open_table(source, layout_for(text), encoding, sheet) as table:
+    with open_table(source, layout_for(text, format=format, may_be_prose=label is False), encoding, sheet) as table:
         columns = choose_columns(table, text, text_pair, label, id, like)
         sampled = len(table.header)
-        split = examples_of(table, columns, labels, missing, decimal)
+        marks = [missing] if isinstance(missing, str | int | float) else missing or ()
+        if label_separator or is_structured(table, columns):
+            split = structured_examples(table, columns, labels, marks, label_separator)
+        else:
+            split = examples_of(table, columns, labels, marks, decimal)
         late = [name for name in table.header[sampled:] if names_labels(name) and columns.label is None]
         require(
             label is False or not late, f"{table.name}: {listing(late)} is in none of the first records. Add it there."
@@ -69,14 +78,13 @@ def examples_of(
     table: Table,
     columns: Columns,
     labels: Sequence[Any] | None = None,
-    missing: Collection[Any] | None = None,
+    missing: Collection[Any] = (),
     decimal: str | None = None,
 ) -> Split:
     rows = _Rows(table, columns)
     counts = Counter(rows.labels)
     listed = set(map(as_text, () if labels is None else labels))
-    marks = [missing] if isinstance(missing, str | int | float) else missing or ()
-    keys = set(map(label_spellings.label_key, marks))
+    keys = set(map(label_spellings.label_key, missing))
     unlabelled = [spelling for spelling in counts if keys and label_spellings.label_key(spelling) in keys]
     for spelling in ["", *unlabelled, *_usual_marks_of_no_label(table, columns, counts.keys() - listed)]:
         del counts[spelling]
@@ -104,10 +112,12 @@ def examples_of(
         label_of = label_spellings.interpret(counts, rows.numbers_as_such, decimal, usual_decimal, place)
         if commas := [spelling for spelling, label in label_of.items() if "," in spelling and label != spelling]:
             notes.append(f"{table.name}: read labels such as {commas[0]!r} as {label_of[commas[0]]!r}.")
+    if labels is None and (joined := label_spellings.joined(counts)):
+        notes.append(f"{table.name}: took {joined!r} as one label. If it is several, give label_separator=.")
     if merged := label_spellings.merges(label_of):
         notes.append(f"{table.name}: read the labels {'; '.join(merged)}.")
     rows.labels = list(map(label_of.get, rows.labels))
-    return Split(rows, skipped, notes, columns.names(table))
+    return Split(rows, skipped, notes, columns.names(table), table.task)
 
 
 def _usual_marks_of_no_label(table: Table, columns: Columns, spellings: Collection[str]) -> list[str]:

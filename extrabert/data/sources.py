@@ -7,18 +7,20 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from extrabert.data import limits
+from extrabert.data.conll import looks_like_conll, looks_like_conllu, read_conll, read_conllu
 from extrabert.data.delimited import Lines, read_delimited
+from extrabert.data.documents import read_documents
 from extrabert.data.grid import Layout
 from extrabert.data.json_records import read_json, records_of
 from extrabert.data.parquet import read_parquet
-from extrabert.data.table import Table, from_records
+from extrabert.data.table import SAMPLE_ROWS, Table, from_records
 from extrabert.data.workbook import read_workbook
 from extrabert.errors import InputError, NotFoundError, require
 
@@ -108,14 +110,35 @@ def _decoded(name: str, stream: Any, encoding: str | None) -> Iterator[str]:
 
 
 def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) -> Table:
-    if layout.plain_lines:
-        return Table(name, ["text"], ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1)))
+    if layout.format:
+        return _READERS[layout.format](name, lines)
     opening = "".join(islice(filter(str.strip, preview()), 2))
     if (opening and re.search(r"\.(jsonl?|ndjson)(\.gz)?$", name.lower())) or re.match(
         r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening
     ):
         return read_json(name, lines, layout)
+    if format := _format_of(name, list(islice(preview(), SAMPLE_ROWS)), layout):
+        return _READERS[format](name, lines)
     return read_delimited(name, lines, preview, layout)
+
+
+def _format_of(name: str, head: list[str], layout: Layout) -> str | None:
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    if suffix == ".conllu" or looks_like_conllu(head):
+        return "conllu"
+    if suffix in (".conll", ".bio", ".iob") or (not layout.by_position and looks_like_conll(head)):
+        return "conll"
+    if layout.may_be_prose and suffix not in (".csv", ".tsv"):
+        first = next(filter(str.strip, head), "")
+        return None if any(layout.is_header(first.split(mark)) for mark in "\t,;|") else "documents"
+    return None
+
+
+def _read_lines(name: str, lines: Iterable[str]) -> Table:
+    return Table(name, ["text"], ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1)))
+
+
+_READERS = {"conll": read_conll, "conllu": read_conllu, "documents": read_documents, "lines": _read_lines}
 
 
 def _checked_lines(name: str, text: Any) -> Iterator[str]:
@@ -139,10 +162,14 @@ _WRONG_ENCODING = (
 
 
 def _detect_encoding(name: str, data: bytes) -> str:
+    # The detector takes UTF-8 with an unusual character, such as a zero-width space, for Windows-1252.
+    with suppress(UnicodeDecodeError):
+        data.decode()
+        return "utf_8"
     from charset_normalizer import from_bytes
 
     # Unrestricted detection silently misreads Windows-1252.
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    match = from_bytes(data, cp_isolation=["utf_16", "cp1252"]).best()
     if match is None:
         raise InputError(
             f"{name} is not UTF-8, UTF-16 or Windows-1252 text. "

@@ -28,6 +28,8 @@ class Table:
         unit: What a row's number counts.
         separator: Between the fields of a delimited file.
         from_spreadsheet: The file is a workbook, or is encoded as only spreadsheets do it.
+        roles: The columns that the format itself makes the "text" or the "label".
+        task: What the format settles about the task, as in `Split.task`.
     """
 
     name: str
@@ -39,6 +41,8 @@ class Table:
     has_title: bool = False
     is_json: bool = False
     from_spreadsheet: bool = False
+    roles: dict[str, str] = field(default_factory=dict)
+    task: dict[str, Any] = field(default_factory=dict)
     sample: list[Row] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -92,6 +96,10 @@ def fold(name: str) -> str:
 def bare(text: str) -> str:
     """Its letters and digits alone, in one case: what it shares with a copy that is spaced or punctuated otherwise."""
     return re.sub(r"[\W_]", "", fold(text))
+
+
+def is_list(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
 
 
 def is_blank(cell: Any) -> bool:

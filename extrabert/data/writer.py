@@ -108,7 +108,7 @@ class _Delimited:
 def _as_inert_text(cell: Any) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     if isinstance(cell, list | dict):
-        return json.dumps(cell, default=str)
+        return json.dumps(cell, ensure_ascii=False, default=str)
     text = cell if isinstance(cell, str) else as_text(cell)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) and not looks_numeric(text) else text
 

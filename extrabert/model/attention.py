@@ -3,6 +3,7 @@
 An `Attention` is planned once for a batch, from the sequences' lengths, and serves many layers. It takes Q, K and V as
 one tensor of shape (tokens, 3, heads, head size). When it is planned for fewer queries, it takes K and V as
 (tokens, 2, heads, head size), and Q apart as (queries, heads, head size). It returns a row for each query.
+With a `reach`, which needs all queries, a token sees only those at most that far from it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from extrabert.model.dropout import dropout
 from extrabert.model.hardware import HOST, to_device
 
 Lengths = NDArray[np.int64]
+_OUT_OF_SIGHT = -3e4
 
 
 class FlashAttention:
@@ -28,11 +30,14 @@ class FlashAttention:
         self.offsets = [to_device(np.append(0, counts.cumsum()).astype(np.int32), device) for counts in both]
         self.longest = [int(counts.max()) for counts in both]
 
-    def __call__(self, fused: Tensor, dropout_rate: float, query: Tensor | None = None) -> Tensor:
+    def __call__(
+        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
+    ) -> Tensor:
         parts = fused.unbind(1) if query is None else (query, *fused.unbind(1))
         # The public `varlen_attn` calls this operator too, but with dropout fixed at zero.
         flash = torch.ops.aten._flash_attention_forward.default
-        return flash(*parts, *self.offsets, *self.longest, dropout_rate, False, False)[0]
+        window = {"window_size_left": reach, "window_size_right": reach}
+        return flash(*parts, *self.offsets, *self.longest, dropout_rate, False, False, **window)[0]
 
 
 class PaddedAttention:
@@ -47,9 +52,16 @@ class PaddedAttention:
             for real in self.fused.real
         ]
 
-    def __call__(self, fused: Tensor, dropout_rate: float, query: Tensor | None = None) -> Tensor:
+    def __call__(
+        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
+    ) -> Tensor:
         parts = self.fused.gather(fused) if query is None else [*self.query.gather(query), *self.fused.gather(fused)]
-        outputs = [_attend(q, k, v, bias, dropout_rate) for q, k, v, bias in zip(*parts, self.biases, strict=True)]
+        outputs = [
+            _attend(q, k, v, bias, dropout_rate)
+            if reach is None or k.shape[1] <= reach + 1
+            else _attend_nearby(q, k, v, bias, dropout_rate, reach)
+            for q, k, v, bias in zip(*parts, self.biases, strict=True)
+        ]
         return self.query.scatter(outputs).unflatten(0, (-1, fused.shape[2]))
 
 
@@ -62,6 +74,19 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rat
     # torch's fused CPU kernel has no dropout, and its fallback draws slow random numbers.
     scores = torch.baddbmm(bias, query, key.mT, alpha=query.shape[-1] ** -0.5)
     return dropout(scores.softmax(-1), dropout_rate) @ value
+
+
+def _attend_nearby(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int) -> Tensor:
+    """A run of queries at a time, with only the keys in its reach, so that the cost is linear in the length."""
+    places = torch.arange(key.shape[1], device=key.device)
+    outputs = []
+    for start in range(0, len(places), size := max(2 * reach, 64)):
+        queries, keys = slice(start, start + size), slice(max(0, start - reach), start + size + reach)
+        far = (places[queries, None] - places[keys]).abs() > reach
+        # Finite, because a query of padding may have no real key in reach, and would give NaN.
+        nearby = bias[..., keys].clamp(min=_OUT_OF_SIGHT).masked_fill(far, _OUT_OF_SIGHT)
+        outputs.append(_attend(query[:, queries], key[:, keys], value[:, keys], nearby, dropout_rate))
+    return torch.cat(outputs, 1)
 
 
 def _similar_lengths(lengths: Lengths, spare_tokens: int) -> Iterator[Lengths]:

@@ -28,6 +28,8 @@ _TEXT_FILES = [
     "special_tokens_map.json",
     "added_tokens.json",
     "vocab.txt",
+    "vocab.json",
+    "merges.txt",
 ]
 
 

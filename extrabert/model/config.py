@@ -1,4 +1,4 @@
-"""The shape of an encoder, under the names that the hub's `config.json` uses."""
+"""The shape of an encoder, under the names that BERT's `config.json` uses."""
 
 from dataclasses import asdict, dataclass, fields
 from functools import partial
@@ -6,19 +6,22 @@ from typing import Any, Self
 
 from torch.nn import functional
 
-from extrabert.errors import require, require_choice
+from extrabert.errors import listing, quoted, require, require_choice
+from extrabert.model.families import FAMILIES, Family
 
 ACTIVATIONS: dict[str, Any] = {
     "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
     "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
     "relu": functional.relu,
+    "silu": functional.silu,
+    "tanh": functional.tanh,
 }
 
 
 @dataclass(frozen=True)
 class BertConfig:
-    """The defaults are BERT-base."""
+    """The defaults are BERT-base. RoBERTa, XLM-R and DistilBERT differ from it only in these values."""
 
     vocab_size: int = 30522
     hidden_size: int = 768
@@ -33,22 +36,77 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
     initializer_range: float = 0.02
     pad_token_id: int | None = 0
+    model_type: str = "bert"
 
     def __post_init__(self) -> None:
+        require_choice("model_type", self.model_type, FAMILIES)
         require_choice("activation", self.hidden_act, ACTIVATIONS)
+        require(self.hidden_size % self.num_attention_heads == 0, "The width must be a multiple of the heads.")
         for rate in (self.hidden_dropout_prob, self.attention_probs_dropout_prob):
             require(0 <= rate < 1, f"A dropout rate must be at least 0 and below 1, not {rate}.")
 
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.model_type]
+
+    @property
+    def first_position(self) -> int:
+        return (self.pad_token_id or 0) + 1 if self.family.positions_follow_padding else 0
+
+    @property
+    def positions(self) -> int:
+        """The most tokens in one sequence."""
+        return self.max_position_embeddings - self.first_position
+
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
+    def from_json(cls, stored: dict[str, Any]) -> "BertConfig":
         # Checkpoints from before `model_type` existed are BERT.
-        family = stored.get("model_type", "bert")
-        require(family == "bert", f"This checkpoint is a {family!r} model. Choose one whose model_type is 'bert'.")
+        model_type = stored.get("model_type", "bert")
+        require(
+            model_type in list(FAMILIES),
+            f"This checkpoint is a {quoted(model_type)} model. Choose one whose model_type is: {listing(FAMILIES)}.",
+        )
         require(
             stored.get("position_embedding_type", "absolute") == "absolute" and not stored.get("is_decoder"),
             "This BERT is a decoder or uses relative positions. Choose an encoder with absolute positions.",
         )
-        return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+        family = FAMILIES[model_type]
+        renamed = {ours: stored[theirs] for ours, theirs in family.config_names.items() if theirs in stored}
+        return (ModernBertConfig if model_type == "modernbert" else cls)._of(family.config_defaults | stored | renamed)
 
     def to_json(self) -> dict[str, Any]:
-        return {"model_type": "bert", "architectures": ["BertModel"], **asdict(self)}
+        values = {self.family.config_names.get(name, name): value for name, value in asdict(self).items()}
+        return {"architectures": [self.family.architecture], **values}
+
+    @classmethod
+    def _of(cls, values: dict[str, Any]) -> Self:
+        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+
+
+@dataclass(frozen=True)
+class ModernBertConfig(BertConfig):
+    model_type: str = "modernbert"
+    embedding_dropout: float = 0.0
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    norm_bias: bool = False
+    local_attention: int = 128
+    layer_types: tuple[str, ...] = ()
+    global_attn_every_n_layers: int = 3
+    global_rope_theta: float = 160_000.0
+    local_rope_theta: float = 10_000.0
+    classifier_activation: str = "gelu"
+
+    @classmethod
+    def _of(cls, values: dict[str, Any]) -> Self:
+        ropes = values.get("rope_parameters") or {}
+        require(
+            not values.get("rope_scaling") and all(r.get("rope_type", "default") == "default" for r in ropes.values()),
+            "This ModernBERT scales its rotary positions. Choose one with the default rope_type.",
+        )
+        # `transformers` 5 writes these two in another form than 4 did. The older one opens in both.
+        names = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
+        thetas = {names[kind]: rope["rope_theta"] for kind, rope in ropes.items() if kind in names}
+        every = values.get("global_attn_every_n_layers", cls.global_attn_every_n_layers)
+        usual = ["sliding_attention" if at % every else "full_attention" for at in range(values["num_hidden_layers"])]
+        return super()._of(values | thetas | {"layer_types": tuple(values.get("layer_types") or usual)})

@@ -1,7 +1,7 @@
 """The BERT encoder that every task shares."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -15,18 +15,25 @@ from extrabert.atomic import committed
 from extrabert.data.example import Input, as_examples, in_chunks
 from extrabert.errors import InputError, require, require_choice, require_count
 from extrabert.model import checkpoint, hardware, weight_names
-from extrabert.model.config import BertConfig
+from extrabert.model.config import BertConfig, ModernBertConfig
+from extrabert.model.features import Standardiser, TokenVectors
 from extrabert.model.layers import Embeddings, Layer
+from extrabert.model.modern_layers import ModernEmbeddings, ModernLayer, modern_norm
 from extrabert.model.packing import PackedBatch, pack, passes_by_length
-from extrabert.model.tokenizer import Tokenizer, Tokens
+from extrabert.model.tokenizer import Tokenizer
+from extrabert.model.tokens import Tokens
 from extrabert.model.vocabulary import read_tokenizer
 
 Pooling = Literal["first", "pooler", "mean"]
 POOLINGS = get_args(Pooling)
+_STANDARDISERS, _TIED = "extrabert_standardisers", "tie_word_embeddings"
 
 
 class BertEncoder(nn.Module):
-    """BERT (Devlin et al. 2019) on packed tokens. `from_pretrained` loads one; the constructor gives random weights.
+    """BERT (Devlin et al. 2019) or one of its family, on packed tokens.
+
+    Attributes:
+        stored_heads: The weights of the heads that the checkpoint came with, by the names in `Family.heads`.
 
     >>> encoder = BertEncoder.from_pretrained("google-bert/bert-base-uncased")
     >>> encoder.embed(["A cat naps."], pooling="mean").shape
@@ -43,9 +50,46 @@ class BertEncoder(nn.Module):
         self.activation_checkpointing = False
         # Off until its tests have passed on a GPU.
         self.flash_attention = False
-        self.embeddings = Embeddings(config)
-        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
-        self.pooler = nn.Linear(config.hidden_size, config.hidden_size) if pooler else None
+        self.stored_heads: dict[str, dict[str, Tensor]] = {}
+        self.standardisers: dict[str, Standardiser] = {}
+        depth = range(config.num_hidden_layers)
+        self.embeddings: Embeddings | ModernEmbeddings
+        self.final_norm: nn.Module
+        if isinstance(config, ModernBertConfig):
+            self.embeddings = ModernEmbeddings(config)
+            self.layers = nn.ModuleList(ModernLayer(config, index) for index in depth)
+            self.final_norm = modern_norm(config)
+        else:
+            self.embeddings = Embeddings(config)
+            self.layers = nn.ModuleList(Layer(config) for _ in depth)
+            self.final_norm = nn.Identity()
+        has_pooler = pooler and "pooler" in config.family.modules
+        self.pooler = nn.Linear(config.hidden_size, config.hidden_size) if has_pooler else None
+
+    @classmethod
+    def from_scratch(
+        cls,
+        tokenizer: Tokenizer,
+        layers: int = 4,
+        width: int = 256,
+        *,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+    ) -> Self:
+        """Make a BERT with random weights, to pre-train. It has an attention head for each 64 of its `width`."""
+        require_count("layers", layers)
+        require_count("width", width)
+        shape = (tokenizer.vocab_size, width, layers, max(1, width // 64), 4 * width)
+        config = BertConfig(*shape, max_position_embeddings=tokenizer.max_length, pad_token_id=None)
+        with hardware.seeded(hardware.HOST, seed):
+            encoder = cls(config, tokenizer, precision)
+            for name, parameter in encoder.named_parameters():
+                if parameter.ndim > 1:
+                    nn.init.normal_(parameter, std=config.initializer_range)
+                elif name.endswith("bias"):
+                    nn.init.zeros_(parameter)
+        return encoder.to(hardware.choose_device(device)).eval()
 
     @classmethod
     def from_pretrained(
@@ -71,19 +115,25 @@ class BertEncoder(nn.Module):
         """
         chosen_device = hardware.choose_device(device)
         folder = checkpoint.find_checkpoint(name, revision)
-        config = BertConfig.from_json(checkpoint.read_json(committed(folder, checkpoint.CONFIG_FILE)))
+        settings = checkpoint.read_json(committed(folder, checkpoint.CONFIG_FILE))
+        config = BertConfig.from_json(settings)
         if dropout is not None:
             config = replace(config, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout)
-        positions = config.max_position_embeddings
+        family, positions = config.family, config.positions
         max_length = positions if max_length is None else max_length
         require_count("max_length", max_length, least=5)
         require(max_length <= positions, f"{name} has {positions} positions. Use a max_length of at most that.")
         tokenizer = read_tokenizer(folder, int(max_length))
-        stored = weight_names.modernised(checkpoint.read_weights(folder))
+        stored = weight_names.modernised(family, checkpoint.read_weights(folder))
         with torch.device("meta"):
-            encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(stored))
-        encoder.load_state_dict(weight_names.from_foreign(stored, encoder.state_dict()), assign=True)
+            encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(family, stored))
+        encoder.load_state_dict(weight_names.from_foreign(family, stored, encoder.state_dict()), assign=True)
         encoder.name = str(name)
+        encoder.stored_heads = {job: weight_names.stored_head(modules, stored) for job, modules in family.heads.items()}
+        # Our masked LM writes with the embeddings, so a head that has a matrix of its own is of no use.
+        if encoder.stored_heads["words"].pop("output.weight", None) is not None and not settings.get(_TIED, True):
+            encoder.stored_heads["words"] = {}
+        encoder.standardisers = {key: Standardiser(**part) for key, part in settings.get(_STANDARDISERS, {}).items()}
         return encoder.to(chosen_device).freeze(frozen).eval()
 
     def save_pretrained(self, folder: str | Path) -> None:
@@ -91,8 +141,11 @@ class BertEncoder(nn.Module):
         checkpoint.save_folder(folder, self.write_files)
 
     def write_files(self, folder: Path) -> None:
-        checkpoint.write_json(folder / checkpoint.CONFIG_FILE, self.config.to_json())
-        checkpoint.write_tensors(folder / checkpoint.WEIGHTS_FILE, weight_names.to_foreign(self.state_dict()))
+        fitted = {key: asdict(standardiser) for key, standardiser in self.standardisers.items()}
+        settings = self.config.to_json() | ({_STANDARDISERS: fitted} if fitted else {})
+        checkpoint.write_json(folder / checkpoint.CONFIG_FILE, settings)
+        weights = weight_names.to_foreign(self.config.family, self.state_dict())
+        checkpoint.write_tensors(folder / checkpoint.WEIGHTS_FILE, weights)
         self.tokenizer.save(folder)
 
     @property
@@ -123,21 +176,38 @@ class BertEncoder(nn.Module):
         flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
         # Most of prediction's passes are full, so coarse sizes cost it little. Training pays for each spare token.
         sizes = (32 if self.training else 8) if self.device == hardware.HOST else None
-        return pack(sequences, heads, self.device, flash=flash, sizes_per_doubling=sizes)
+        return pack(sequences, self.config, self.device, flash=flash, sizes_per_doubling=sizes)
 
-    def forward(self, batch: PackedBatch) -> Tensor:
-        """Return one fp32 vector for each span of the batch's sequences, in order."""
+    def autocast(self) -> torch.autocast:
         dtype = hardware.PRECISIONS[self.precision]
-        with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
+        return torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
+
+    def forward(self, batch: PackedBatch, depth: int | None = None) -> Tensor:
+        """Return one fp32 vector for each span of the batch's sequences, in order, after all layers or `depth`."""
+        layers = list(self.layers)[:depth]
+        with self.autocast():
             hidden = self.embeddings(batch)
-            *lower_layers, last_layer = self.layers
-            for layer in lower_layers:
+            for layer in layers[:-1]:
                 if self.activation_checkpointing and torch.is_grad_enabled():
-                    hidden = recomputed(layer, hidden, batch.attention, use_reentrant=False)
+                    hidden = recomputed(layer, hidden, batch, use_reentrant=False)
                 else:
-                    hidden = layer(hidden, batch.attention)
-            rows = last_layer(hidden, batch.read_attention, batch.read_rows)
+                    hidden = layer(hidden, batch)
+            rows = layers[-1](hidden, batch, only_read_rows=True) if layers else hidden[batch.read_rows]
+            if len(layers) == len(self.layers):
+                rows = self.final_norm(rows)
         return batch.pool(rows.float())
+
+    def read(self, sequences: Sequence[Tokens], depth: int | None = None) -> Tensor:
+        """As `forward`, but for any number of sequences: without gradients, it takes as many passes as they need."""
+        if not sequences:
+            return torch.zeros(0, self.width, device=self.device)
+        passes = list(self._passes(sequences))
+        if len(passes) == 1 or torch.is_grad_enabled():
+            return self(self.pack(sequences), depth)
+        vectors = torch.cat([self(self.pack([sequences[index] for index in members]), depth) for members in passes])
+        order = np.concatenate(passes)
+        owners = order.repeat([len(sequences[index].spans) for index in order])
+        return vectors[hardware.to_device(owners.argsort(kind="stable"), self.device)]
 
     def apply_pooler(self, vectors: Tensor) -> Tensor:
         return self.require_pooler()(vectors).tanh()
@@ -148,16 +218,60 @@ class BertEncoder(nn.Module):
         return self.pooler
 
     @torch.no_grad()
-    def embed(self, texts: Iterable[Input], pooling: Pooling = "mean") -> NDArray[np.float32]:
-        """Return one vector for each text or joint pair: its first token's, BERT's pooler's, or the mean of all."""
+    def embed(
+        self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1, standardised: bool = False
+    ) -> NDArray[np.float32]:
+        """Return one vector for each text or joint pair: its first token's, BERT's pooler's, or the mean of all.
+
+        Args:
+            layer: 0 is the embeddings, and -1 the last layer. The layers above it are not computed.
+            standardised: Apply what `fit_standardiser` found for this pooling and layer.
+        """
         require_choice("pooling", pooling, POOLINGS)
+        depth = self._depth(layer)
+        require(pooling != "pooler" or depth == len(self.layers), "The pooler reads only the last layer.")
+        require(
+            not standardised or f"{pooling} {depth}" in self.standardisers,
+            f"First call fit_standardiser(texts, {pooling!r}, layer={layer}), and again after the encoder has trained.",
+        )
         self.eval()
         chunks = [np.empty((0, self.width), np.float32)]
         for examples in in_chunks(as_examples(texts)):
             sequences = self.tokenizer.encode([example.input for example in examples], read_all=pooling == "mean")
-            passes = list(passes_by_length(list(map(len, sequences)), hardware.tokens_per_prediction_pass(self.device)))
-            vectors = torch.cat([self(self.pack([sequences[index] for index in members])) for members in passes])
-            if pooling == "pooler":
-                vectors = self.apply_pooler(vectors)
-            chunks.append(vectors.numpy(force=True)[np.concatenate(passes).argsort()])
-        return np.concatenate(chunks)
+            vectors = self.read(sequences, depth)
+            chunks.append((self.apply_pooler(vectors) if pooling == "pooler" else vectors).numpy(force=True))
+        raw = np.concatenate(chunks)
+        return self.standardisers[f"{pooling} {depth}"](raw) if standardised else raw
+
+    def fit_standardiser(self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1) -> Self:
+        """Find each dimension's mean and spread over these texts, for `embed`. They are saved with the encoder."""
+        fitted = Standardiser.fit(self.embed(texts, pooling, layer=layer))
+        self.standardisers[f"{pooling} {self._depth(layer)}"] = fitted
+        return self
+
+    @torch.no_grad()
+    def token_vectors(self, texts: Iterable[Input]) -> list[TokenVectors]:
+        """Return every layer's vector for every token of each text or joint pair."""
+        self.eval()
+        inputs = [example.input for example in as_examples(texts)]
+        sequences = self.tokenizer.encode(inputs)
+        found: dict[int, NDArray[np.float32]] = {}
+        for members in self._passes(sequences):
+            batch = self.pack([sequences[index] for index in members])
+            with self.autocast():
+                states = [self.embeddings(batch)]
+                for layer in self.layers:
+                    states.append(layer(states[-1], batch))
+                states[-1] = self.final_norm(states[-1])
+            lengths = [len(sequences[index]) for index in members]
+            parts = torch.stack(states).float()[:, : sum(lengths)].split(lengths, 1)
+            found |= {index: part.numpy(force=True).copy() for index, part in zip(members, parts, strict=True)}
+        return [TokenVectors(*self.tokenizer.show(text), found[index]) for index, text in enumerate(inputs)]
+
+    def _passes(self, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
+        return passes_by_length(list(map(len, sequences)), hardware.tokens_per_prediction_pass(self.device))
+
+    def _depth(self, layer: int) -> int:
+        count = len(self.layers)
+        require(layer in range(-count - 1, count + 1), f"layer must be from 0 to {count}, or -1 for the last.")
+        return int(layer) % (count + 1)

@@ -1,12 +1,13 @@
 """BERT's layers, on packed rows of shape (tokens, width)."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extrabert.model.attention import Attention
 from extrabert.model.config import ACTIVATIONS, BertConfig
 from extrabert.model.dropout import dropout
 from extrabert.model.packing import PackedBatch
+from extrabert.model.rotary import rotate
 
 
 class Embeddings(nn.Module):
@@ -14,12 +15,15 @@ class Embeddings(nn.Module):
         super().__init__()
         self.config = config
         self.words = nn.Embedding(config.vocab_size, config.hidden_size, padding_idx=config.pad_token_id)
-        self.segments = nn.Embedding(config.type_vocab_size, config.hidden_size)
+        self.segments = nn.Embedding(config.type_vocab_size, config.hidden_size) if config.type_vocab_size else None
         self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
 
     def forward(self, batch: PackedBatch) -> Tensor:
-        summed = self.words(batch.ids) + self.segments(batch.segments) + self.positions(batch.positions)
+        summed = self.words(batch.ids)
+        if self.segments is not None:
+            summed = summed + self.segments(batch.segments.clamp(max=self.config.type_vocab_size - 1))
+        summed = summed + self.positions(batch.positions + self.config.first_position)
         return dropout(self.norm(summed), self.config.hidden_dropout_prob if self.training else 0)
 
 
@@ -35,22 +39,44 @@ class Layer(nn.Module):
         self.down = nn.Linear(config.intermediate_size, width)
         self.output_norm = nn.LayerNorm(width, config.layer_norm_eps)
 
-    def forward(self, hidden: Tensor, attention: Attention, rows: Tensor | None = None) -> Tensor:
-        """Compute every row, or only `rows`. Those still attend to all the tokens of their sequence."""
+    def forward(self, hidden: Tensor, batch: PackedBatch, only_read_rows: bool = False) -> Tensor:
+        """Compute every row, or only those that heads read. These still attend to all the tokens of their sequence."""
         config = self.config
         hidden_rate = config.hidden_dropout_prob if self.training else 0.0
         attention_rate = config.attention_probs_dropout_prob if self.training else 0.0
-        heads = (config.num_attention_heads, config.hidden_size // config.num_attention_heads)
 
-        if rows is None:
-            attended = attention(self.qkv(hidden).unflatten(1, (3, *heads)), attention_rate)
-        else:
-            sizes = [config.hidden_size, 2 * config.hidden_size]
-            for_query, for_rest = zip(self.qkv.weight.split(sizes), self.qkv.bias.split(sizes), strict=True)
-            key_value = functional.linear(hidden, *for_rest).unflatten(1, (2, *heads))
-            hidden = hidden.index_select(0, rows)
-            attended = attention(key_value, attention_rate, functional.linear(hidden, *for_query).unflatten(1, heads))
-
-        hidden = self.attention_norm(hidden + dropout(self.attention_out(attended.flatten(1)), hidden_rate))
+        attended = self.attention_out(attend(self.qkv, hidden, batch, only_read_rows, attention_rate))
+        if only_read_rows:
+            hidden = hidden.index_select(0, batch.read_rows)
+        hidden = self.attention_norm(hidden + dropout(attended, hidden_rate * config.family.drops_attention_output))
         fed = self.down(ACTIVATIONS[config.hidden_act](self.up(hidden)))
         return self.output_norm(hidden + dropout(fed, hidden_rate))
+
+
+def attend(
+    qkv: nn.Linear,
+    hidden: Tensor,
+    batch: PackedBatch,
+    only_read_rows: bool,
+    dropout_rate: float,
+    theta: float | None = None,
+    reach: int | None = None,
+) -> Tensor:
+    """Project to Q, K and V, and attend. `theta` turns on rotary positions, and `reach` makes attention local."""
+    width, rows = hidden.shape[1], batch.read_rows
+    heads = (width // batch.head_size, batch.head_size)
+
+    def positioned(fused: Tensor) -> Tensor:
+        return fused if theta is None else torch.cat([rotate(fused[:, :-1], batch.rotation(theta)), fused[:, -1:]], 1)
+
+    if not only_read_rows or reach is not None:
+        attended = batch.attention(positioned(qkv(hidden).unflatten(1, (3, *heads))), dropout_rate, reach=reach)
+        return (attended.index_select(0, rows) if only_read_rows else attended).flatten(1)
+
+    weights = qkv.weight.split([width, 2 * width])
+    biases = (None, None) if qkv.bias is None else qkv.bias.split([width, 2 * width])
+    query = functional.linear(hidden.index_select(0, rows), weights[0], biases[0]).unflatten(1, heads)
+    if theta is not None:
+        query = rotate(query, batch.rotation(theta)[:, rows])
+    key_value = positioned(functional.linear(hidden, weights[1], biases[1]).unflatten(1, (2, *heads)))
+    return batch.read_attention(key_value, dropout_rate, query).flatten(1)

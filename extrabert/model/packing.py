@@ -1,7 +1,7 @@
 """Sequences laid end to end with no padding: the only layout that the encoder knows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from extrabert.model.attention import Attention, FlashAttention, PaddedAttention
+from extrabert.model.config import BertConfig
 from extrabert.model.hardware import to_device
-from extrabert.model.tokenizer import Tokens
+from extrabert.model.rotary import rotation
+from extrabert.model.tokens import Tokens
 
 _LEAST_TO_ROUND = 128
 
@@ -28,6 +30,14 @@ class PackedBatch:
     span_lengths: Tensor
     spans: int
     """How many spans are wanted. Any more belong to a filler."""
+    head_size: int
+    _rotations: dict[float, Tensor] = field(default_factory=dict)
+
+    def rotation(self, theta: float) -> Tensor:
+        """Computed once for all the layers that share it."""
+        if theta not in self._rotations:
+            self._rotations[theta] = rotation(self.positions, self.head_size, theta)
+        return self._rotations[theta]
 
     def pool(self, rows: Tensor) -> Tensor:
         """Average the read rows of each span."""
@@ -38,7 +48,12 @@ class PackedBatch:
 
 
 def pack(
-    sequences: Sequence[Tokens], heads: int, device: torch.device, *, flash: bool, sizes_per_doubling: int | None
+    sequences: Sequence[Tokens],
+    config: BertConfig,
+    device: torch.device,
+    *,
+    flash: bool,
+    sizes_per_doubling: int | None,
 ) -> PackedBatch:
     """Build a batch on the host, so that the device is never asked for a size."""
     wanted_spans, wanted_tokens = sum(len(tokens.spans) for tokens in sequences), sum(map(len, sequences))
@@ -55,6 +70,7 @@ def pack(
     sequence_of_row = np.repeat(np.arange(len(sequences)), [len(tokens.spans) for tokens in sequences])[span_of_row]
     read_rows = (lengths.cumsum() - lengths)[sequence_of_row] + spans[span_of_row, 0] + _count_within(span_lengths)
 
+    heads = config.num_attention_heads
     attention = FlashAttention if flash else PaddedAttention
     return PackedBatch(
         ids=to_device(np.concatenate([tokens.ids for tokens in sequences], dtype=np.int64), device),
@@ -66,6 +82,7 @@ def pack(
         span_of_row=to_device(span_of_row, device),
         span_lengths=to_device(span_lengths, device),
         spans=wanted_spans,
+        head_size=config.hidden_size // heads,
     )
 
 

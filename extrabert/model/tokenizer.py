@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +12,14 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
+from extrabert.data.example import in_chunks
+from extrabert.errors import InputError, quoted, require
+from extrabert.model.tokens import Located, Span, Tokens
+
 Text = str | tuple[str, str]
 
 # The tokenizer reports far more than ids, so it gets a long list in pieces.
 _TEXTS_PER_CALL = 4096
-
-
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    """One sequence for the encoder, and the places in it that a head reads."""
-
-    ids: NDArray[np.int32]
-    second_start: int
-    """Where the second segment of a pair begins; the length, for a single text."""
-    spans: tuple[tuple[int, int], ...] = ((0, 1),)
-    """Each `(start, stop)` gives the head one vector: the mean of those tokens' vectors."""
-    cut: bool = False
-    """Whether the text was too long and lost its end."""
-
-    def __len__(self) -> int:
-        return len(self.ids)
 
 
 class Tokenizer:
@@ -46,14 +36,82 @@ class Tokenizer:
         """Tokenize texts or joint pairs. A head reads the first token of each, or with `read_all` the mean of all."""
         return [
             self._tokens(encoding, read_all)
-            for start in range(0, len(texts), _TEXTS_PER_CALL)
-            for encoding in self.backend.encode_batch_fast(texts[start : start + _TEXTS_PER_CALL])
+            for chunk in in_chunks(texts, _TEXTS_PER_CALL)
+            for encoding in self.backend.encode_batch_fast(chunk)
         ]
+
+    def encode_spans(self, text: str, spans: Sequence[Span]) -> Tokens:
+        """Tokenize a text, of which a head reads each `(start, end)` of characters. A long one is cut around them."""
+        [located] = self.locate([text])
+        wanted, room = located.tokens_of(spans), self.room()
+        require(len(wanted) and (wanted[:, 0] < wanted[:, 1]).all(), f"A span of {quoted(text)} holds no token.")
+        require(np.ptp(wanted) <= room, f"The spans of {quoted(text)} are over {room} tokens apart. Shorten the text.")
+        start = max(0, min((wanted.min() + wanted.max() - room + 1) // 2, len(located) - room))
+        tokens, offset = self.join(located.ids[start : start + room])
+        moved = tuple((first, stop) for first, stop in (wanted - start + offset).tolist())
+        return replace(tokens, spans=moved, cut=len(located) > room)
+
+    def locate(self, texts: Sequence[str]) -> list[Located]:
+        """Tokenize whole texts, however long, keeping each token's place."""
+        return [
+            Located(np.array(encoding.ids, np.int32), *np.array(encoding.offsets, np.int32).reshape(-1, 2).T.copy())
+            for chunk in in_chunks(texts, _TEXTS_PER_CALL)
+            for encoding in self.backend.encode_batch(chunk, add_special_tokens=False)
+        ]
+
+    def join(self, *parts: NDArray[np.int32]) -> tuple[Tokens, int]:
+        """Put the special tokens around the ids of a text or a pair. Also return where the last text begins."""
+        specials, second_segment = self._templates[len(parts)]
+        ids = np.concatenate([specials[0], *(run for pair in zip(parts, specials[1:], strict=True) for run in pair)])
+        last_start = len(ids) - len(specials[-1]) - len(parts[-1])
+        return Tokens(ids, last_start if second_segment else len(ids)), last_start
+
+    def room(self, texts: int = 1, length: int | None = None) -> int:
+        """The tokens that the special ones leave to a text or a pair, in `length` or `max_length`."""
+        return min(length or self.max_length, self.max_length) - sum(map(len, self._templates[texts][0]))
+
+    def show(self, text: Text) -> tuple[list[str], list[Span]]:
+        """The tokens that `encode` gives, as strings, and their characters in their own text."""
+        encoding = self.backend.encode_batch([text])[0]
+        kept = np.flatnonzero(self._kept(encoding.sequence_ids))
+        tokens, offsets = encoding.tokens, encoding.offsets
+        return [tokens[at] for at in kept], [offsets[at] for at in kept]
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return self.backend.get_vocab_size()
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        return {token.content: id for id, token in self.backend.get_added_tokens_decoder().items() if token.special}
+
+    @cached_property
+    def mask_token(self) -> str:
+        for token in (self.settings.get("mask_token"), "[MASK]", "<mask>"):
+            if isinstance(token, str) and token in self.special_tokens:
+                return token
+        raise InputError("This checkpoint's tokenizer has no mask token. Choose another encoder.")
 
     def save(self, folder: Path) -> None:
         (folder / "tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
         settings = {**self.settings, "model_max_length": self.max_length}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
+
+    @cached_property
+    def _templates(self) -> dict[int, tuple[list[NDArray[np.int32]], bool]]:
+        """For one text and for two: the special ids before, between and after, and whether there are two segments."""
+        templates = {}
+        for count, encoding in enumerate(self.backend.encode_batch(["a", ("a", "a")]), 1):
+            runs = groupby(zip(encoding.ids, encoding.sequence_ids, strict=True), key=lambda token: token[1])
+            specials = [np.empty(0, np.int32)] * (count + 1)
+            place = 0
+            for owner, run in runs:
+                if owner is None:
+                    specials[place] = np.array([id for id, _ in run], np.int32)
+                else:
+                    place = owner + 1
+            templates[count] = specials, any(encoding.type_ids)
+        return templates
 
     def _tokens(self, encoding: tokenizers.Encoding, read_all: bool) -> Tokens:
         ids, segments = np.array(encoding.ids, np.int32), encoding.type_ids

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers.implementations import BertWordPieceTokenizer
+from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 from extrabert.atomic import committed
 from extrabert.errors import require
@@ -28,26 +28,39 @@ def read_tokenizer(folder: Path, max_length: int) -> Tokenizer:
         with reading(path, Exception):
             backend = tokenizers.Tokenizer.from_file(str(path))
     else:
-        backend = _from_word_list(folder, settings)
+        backend = _from_merges(folder) if (folder / "merges.txt").exists() else _from_word_list(folder, settings)
+        added = _optional_json(folder, "added_tokens.json")
+        backend.add_tokens(
+            [token for token in sorted(added, key=added.__getitem__) if backend.token_to_id(token) is None]
+        )
 
     if isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer):
         # As in `transformers`, the settings overrule tokenizer.json. Writing them back keeps a saved copy cased.
         for setting, attribute in _NORMALIZER_SETTINGS.items():
             setattr(backend.normalizer, attribute, settings.setdefault(setting, getattr(backend.normalizer, attribute)))
+    if isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel) and "add_prefix_space" in settings:
+        backend.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
     return Tokenizer(backend, settings, max_length)
 
 
 def _from_word_list(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     kind = settings.get("tokenizer_class", "BertTokenizer")
     require(
-        kind in ("BertTokenizer", "BertTokenizerFast"),
+        kind.removesuffix("Fast") in ("BertTokenizer", "DistilBertTokenizer"),
         f"{folder} needs {kind}, which is not plain WordPiece. Choose a checkpoint that has a tokenizer.json.",
     )
     special = {name: _content(settings[name]) for name in _SPECIAL_TOKENS if settings.get(name)}
     with reading(folder / "vocab.txt", Exception):
-        backend = tokenizers.Tokenizer.from_str(BertWordPieceTokenizer(str(folder / "vocab.txt"), **special).to_str())
-    added = _optional_json(folder, "added_tokens.json")
-    backend.add_tokens([token for token in sorted(added, key=added.__getitem__) if backend.token_to_id(token) is None])
+        return tokenizers.Tokenizer.from_str(BertWordPieceTokenizer(str(folder / "vocab.txt"), **special).to_str())
+
+
+def _from_merges(folder: Path) -> tokenizers.Tokenizer:
+    with reading(folder / "vocab.json", Exception):
+        built = ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
+        backend = tokenizers.Tokenizer.from_str(built.to_str())
+        end, start = ((token, backend.get_vocab()[token]) for token in ("</s>", "<s>"))
+        backend.post_processor = tokenizers.processors.RobertaProcessing(end, start, add_prefix_space=False)
+    backend.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", tokenizers.AddedToken("<mask>", lstrip=True)])
     return backend
 
 

@@ -1,4 +1,4 @@
-"""Every foreign weight name, and the translation between a hub checkpoint's tensors and ours."""
+"""The translation between a hub checkpoint's tensors and ours."""
 
 import re
 from collections.abc import Mapping
@@ -7,43 +7,34 @@ import torch
 from torch import Tensor
 
 from extrabert.errors import require
-
-# Several foreign modules under one of ours are stacked along their first dimension.
-_MODULES = {
-    "embeddings.words": ["embeddings.word_embeddings"],
-    "embeddings.segments": ["embeddings.token_type_embeddings"],
-    "embeddings.positions": ["embeddings.position_embeddings"],
-    "embeddings.norm": ["embeddings.LayerNorm"],
-    "pooler": ["pooler.dense"],
-}
-_LAYER_MODULES = {
-    "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
-    "attention_out": ["attention.output.dense"],
-    "attention_norm": ["attention.output.LayerNorm"],
-    "up": ["intermediate.dense"],
-    "down": ["output.dense"],
-    "output_norm": ["output.LayerNorm"],
-}
+from extrabert.model.families import Family
 
 
-def modernised(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def modernised(family: Family, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Drop the prefix that checkpoints with a head have, and rename TensorFlow's LayerNorm weights."""
     renamed = {}
     for name, tensor in stored.items():
-        modern = re.sub(r"LayerNorm\.gamma$", "LayerNorm.weight", name.removeprefix("bert."))
+        modern = re.sub(r"LayerNorm\.gamma$", "LayerNorm.weight", name.removeprefix(family.prefix))
         renamed[re.sub(r"LayerNorm\.beta$", "LayerNorm.bias", modern)] = tensor
     return renamed
 
 
-def has_pooler(stored: Mapping[str, Tensor]) -> bool:
-    return any(name.startswith("pooler.") for name in stored)
+def has_pooler(family: Family, stored: Mapping[str, Tensor]) -> bool:
+    return "pooler" in family.modules and any(name.startswith("pooler.") for name in stored)
 
 
-def from_foreign(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def stored_head(modules: Mapping[str, str], stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A copy of the tensors that the checkpoint has of these modules, or none unless it has some of each."""
+    names = {f"{ours}.{part}": f"{theirs}.{part}" for ours, theirs in modules.items() for part in ("weight", "bias")}
+    found = {ours: stored[name].to(torch.float32, copy=True) for ours, name in names.items() if name in stored}
+    return found if {name.partition(".")[0] for name in found} == set(modules) else {}
+
+
+def from_foreign(family: Family, stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Return an fp32 copy for each of our `wanted` tensors. Nothing is ever filled in at random."""
     weights = {}
     for ours, template in wanted.items():
-        names = _foreign_names(ours)
+        names = _foreign_names(family, ours)
         shape = (len(template) // len(names), *template.shape[1:])
         for name in names:
             require(name in stored, f"The checkpoint lacks the tensor {name}. Download or save it again.")
@@ -56,16 +47,15 @@ def from_foreign(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> 
     return weights
 
 
-def to_foreign(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def to_foreign(family: Family, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     stored: dict[str, Tensor] = {}
     for ours, tensor in weights.items():
-        names = _foreign_names(ours)
+        names = _foreign_names(family, ours)
         stored.update(zip(names, tensor.chunk(len(names)), strict=True))
     return stored
 
 
-def _foreign_names(ours: str) -> list[str]:
+def _foreign_names(family: Family, ours: str) -> list[str]:
     module, _, parameter = ours.rpartition(".")
-    if layer := re.fullmatch(r"layers\.(\d+)\.(\w+)", module):
-        return [f"encoder.layer.{layer[1]}.{name}.{parameter}" for name in _LAYER_MODULES[layer[2]]]
-    return [f"{name}.{parameter}" for name in _MODULES[module]]
+    names = family.modules[re.sub(r"\d+", "{}", module)]
+    return [f"{name}.{parameter}".format(*re.findall(r"\d+", module)) for name in names]

@@ -1,26 +1,29 @@
 """The model that users train, ask and save."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import mean
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from extrabert import processes
-from extrabert.data import Example, Splits
-from extrabert.data.example import Input, as_examples, in_chunks
-from extrabert.errors import InputError, quoted, require, require_choice
+from extrabert.atomic import committed
+from extrabert.data import Example
+from extrabert.data.example import Input, in_chunks
+from extrabert.errors import quoted, require, require_choice
+from extrabert.heads.dense import load_stored
 from extrabert.model import BertEncoder, checkpoint, hardware
 from extrabert.model.packing import passes_by_length, without_repeats
-from extrabert.multitask import publishing, recipes, saving
+from extrabert.multitask import fine_tuned, publishing, recipes, saving
+from extrabert.multitask.examples import Data, check_examples, dev_of, prepared
 from extrabert.multitask.scores import Scores
-from extrabert.tasks import Encoded, Task
-from extrabert.tasks.task import Use
+from extrabert.tasks import TASKS, Encoded, Task
 
-Data = Splits | Sequence[Example]
+Finish = Callable[[Task, Tensor, Sequence[Encoded]], Sequence[Any]]
 
 # Fewer rows have no useful statistics of their own: two always normalise to -1 and 1.
 _LEAST_ROWS_FOR_BATCH_NORM = 4
@@ -79,10 +82,10 @@ class MultiTaskModel(nn.Module):
         sequences = {name: [tokens for item in items for tokens in item.sequences] for name, items in batch.items()}
         flat = [tokens for part in sequences.values() for tokens in part]
         if self.training or len(batch) == 1:
-            vectors = self.encoder(self.encoder.pack(flat))
+            vectors = self.encoder.read(flat)
         else:
             distinct, places = without_repeats(flat)
-            vectors = self.encoder(self.encoder.pack(distinct))[hardware.to_device(places, self.encoder.device)]
+            vectors = self.encoder.read(distinct)[hardware.to_device(np.array(places, int), self.encoder.device)]
         sizes = [sum(len(tokens.spans) for tokens in part) for part in sequences.values()]
         return {name: self._apply_head(name, rows) for name, rows in zip(batch, vectors.split(sizes), strict=True)}
 
@@ -103,36 +106,36 @@ class MultiTaskModel(nn.Module):
             require(tasks, "Every task of this model takes pairs. Name the ones that you want with tasks=.")
         require(tasks and not isinstance(tasks, str), "tasks must be a list of task names.")
         chosen = {name: self.task(name) for name in tasks}
-        answers: dict[str, list[Any]] = {name: [] for name in chosen}
-        for examples in in_chunks(check_examples(chosen, inputs, "predict")):
-            encoded = {n: task.encode(examples, self.encoder.tokenizer, labelled=False) for n, task in chosen.items()}
-            for name, part in self.predict_encoded(encoded, **options).items():
-                answers[name] += part
-        return answers
+        return self._predict(chosen, check_examples(chosen, inputs, "predict"), **options)
 
-    @torch.no_grad()
     def predict_encoded(
         self, encoded: Mapping[str, Sequence[Encoded]], *, confidence: bool = False, **options: Any
     ) -> dict[str, list[Any]]:
         """Answer examples that each of some tasks has encoded."""
+        return self.map_outputs(
+            encoded,
+            lambda task, outputs, items: (task.answer if confidence else task.decode)(outputs, items, **options),
+        )
+
+    @torch.no_grad()
+    def map_outputs(self, encoded: Mapping[str, Sequence[Encoded]], finish: Finish) -> dict[str, list[Any]]:
+        """Run the examples in passes, and let `finish` make a result for each from its pass's outputs."""
         self.eval()
         lengths = [max(item.length for item in items) for items in zip(*encoded.values(), strict=True)]
-        answers: dict[str, list[Any]] = {name: [None] * len(lengths) for name in encoded}
+        results: dict[str, list[Any]] = {name: [None] * len(lengths) for name in encoded}
         for members in passes_by_length(lengths, hardware.tokens_per_prediction_pass(self.encoder.device)):
             batch = {name: [items[index] for index in members] for name, items in encoded.items()}
             for name, outputs in self(batch).items():
-                decoded = self.tasks[name].decode(outputs, batch[name], **options)
-                if confidence:
-                    decoded = list(zip(decoded, self.tasks[name].confidence(outputs, batch[name]), strict=True))
-                for index, answer in zip(members, decoded, strict=True):
-                    answers[name][index] = answer
-        return answers
+                for index, result in zip(members, finish(self.tasks[name], outputs, batch[name]), strict=True):
+                    results[name][index] = result
+        return results
 
     def evaluate(self, task: str, examples: Data) -> dict[str, float]:
         """Score labelled examples, or the dev split of a data set."""
-        labelled = list(check_examples({task: self.task(task)}, dev_of(examples), "score"))
+        labelled = prepared(task, self.task(task), dev_of(examples), "score", self.encoder.tokenizer)
         require(labelled, f"There are no examples to score {task!r} on. Give at least one labelled example.")
-        return self.tasks[task].score(self.predict(task, labelled), [example.label for example in labelled])
+        answers = self._predict({task: self.tasks[task]}, labelled)[task]
+        return self.tasks[task].score(answers, [example.label for example in labelled])
 
     def evaluate_all(self, data: Mapping[str, Data]) -> Scores:
         """Score several tasks, and give the paper's overall score with them."""
@@ -174,15 +177,37 @@ class MultiTaskModel(nn.Module):
         revision: str | None = None,
         device: str | torch.device = "auto",
         precision: str = "auto",
+        task: str | None = None,
     ) -> Self:
-        """Load a saved model from a folder or the hub. Import your own heads and tasks first."""
+        """Load a saved model from a folder or the hub. Import your own heads and tasks first.
+
+        A checkpoint that `transformers` fine-tuned for classification, tagging or questions loads as a model of one
+        task. That is named `task`, or else after its kind.
+        """
         folder = checkpoint.find_checkpoint(name, revision, saving.TASKS_FILE, saving.HEADS_FILE)
+        if not committed(folder, saving.TASKS_FILE).exists() and (path := folder / checkpoint.CONFIG_FILE).exists():
+            settings = checkpoint.read_json(path)
+            if job := fine_tuned.job_of(settings):
+                encoder = BertEncoder.from_pretrained(folder, device=device, precision=precision)
+                its_task, weights = fine_tuned.task_and_weights(job, settings, encoder)
+                model = cls(encoder, {task or TASKS.name_of(its_task): its_task})
+                load_stored(model.heads[0], weights)
+                return model
         saved = saving.read_description(folder)
+        require(task is None, "This model's tasks have names of their own. Leave task= out.")
         encoder = BertEncoder.from_pretrained(folder, device=device, precision=precision, max_length=saved.max_length)
         model = cls(encoder, saved.tasks)
         model.scores, model.columns = saved.scores, saved.columns
         saving.read_heads(folder, model.heads)
         return model
+
+    def _predict(self, tasks: Mapping[str, Task], examples: Iterable[Example], **options: Any) -> dict[str, list[Any]]:
+        answers: dict[str, list[Any]] = {name: [] for name in tasks}
+        for chunk in in_chunks(examples):
+            encoded = {name: task.encode(chunk, self.encoder.tokenizer, labelled=False) for name, task in tasks.items()}
+            for name, part in self.predict_encoded(encoded, **options).items():
+                answers[name] += part
+        return answers
 
     def _apply_head(self, name: str, vectors: Tensor) -> Tensor:
         recipe, head = self.tasks[name].head, self.head(name)
@@ -195,23 +220,3 @@ class MultiTaskModel(nn.Module):
                 if isinstance(module, nn.BatchNorm1d):
                     module.train(len(vectors) >= _LEAST_ROWS_FOR_BATCH_NORM)
         return head(vectors)
-
-
-def train_of(data: Data) -> Sequence[Example]:
-    return data.train if isinstance(data, Splits) else data
-
-
-def dev_of(data: Data) -> Sequence[Example]:
-    return data.dev if isinstance(data, Splits) else data
-
-
-def check_examples(tasks: Mapping[str, Task], inputs: Iterable[Input], use: Use) -> Iterator[Example]:
-    """Yield the inputs as examples, and stop with an error that names the first one that does not suit a task."""
-    for index, example in enumerate(as_examples(inputs)):
-        for name, task in tasks.items():
-            try:
-                task.check(example, use)
-            except InputError as error:
-                place = example.origin or f"example {index}" + ("" if example.id is None else f" (id {example.id})")
-                raise InputError(f"Task {name!r}, {place}: {error}") from None
-        yield example

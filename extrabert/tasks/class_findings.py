@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from extrabert.data import Example
-from extrabert.errors import listing
-from extrabert.tasks.findings import MISTAKES_SHOWN, Concern, Finding, Matrix, Rows
+from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Matrix, Rows, label_findings
 from extrabert.tasks.task import Answer
 
 _LARGEST_MATRIX = 100
-_LEAST_RECALL = 0.1
 
 
 def class_findings(
@@ -23,24 +21,8 @@ def class_findings(
 ) -> list[Finding]:
     predicted = [label for label, _ in answers]
     in_dev, chosen, pairs = Counter(true), Counter(predicted), Counter(zip(true, predicted, strict=True))
-    recall = {label: pairs[label, label] / in_dev[label] for label in labels if in_dev[label]}
-    precision = {label: pairs[label, label] / chosen[label] for label in labels if chosen[label]}
-
-    findings: list[Finding] = []
-    if missed := [label for label in recall if recall[label] < _LEAST_RECALL]:
-        findings.append(
-            Concern(
-                f"Not learnt: {listing(missed)}. The model found under {_LEAST_RECALL:.0%} of the dev examples of "
-                "each. Add examples, train longer, or merge rare labels."
-            )
-        )
-    if unchecked := [label for label in labels if label not in recall]:
-        findings.append(Concern(f"Perhaps not learnt: {listing(unchecked)}. No dev example checks them. Add examples."))
-
-    weakest_first = sorted(labels, key=lambda label: recall.get(label, -1))
-    per_label = [(str(x), in_training[x], in_dev[x], recall.get(x), precision.get(x)) for x in weakest_first]
-    findings.append(Rows("Each label, weakest first", ["Label", "Train", "Dev", "Recall", "Precision"], per_label))
-
+    hits = Counter({label: pairs[label, label] for label in labels})
+    findings = label_findings(labels, in_training, hits, in_dev, chosen)
     if len(labels) <= _LARGEST_MATRIX:
         findings.append(
             Matrix("Confusion matrix", labels, [[pairs[row, column] for column in labels] for row in labels])

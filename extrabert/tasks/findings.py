@@ -1,10 +1,14 @@
 """What a task can show about its dev results. They are plain data: the report page decides how each looks."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from extrabert.errors import listing
+
 MISTAKES_SHOWN = 10
+_LEAST_RECALL = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,3 +44,26 @@ class Points:
 
 
 Finding = Concern | Rows | Matrix | Points
+
+
+def label_findings(
+    labels: Sequence[Any], in_training: Counter[Any], hits: Counter[Any], in_dev: Counter[Any], chosen: Counter[Any]
+) -> list[Finding]:
+    """Each label's recall and precision, from how often it is right, true and predicted on dev."""
+    recall = {label: hits[label] / in_dev[label] for label in labels if in_dev[label]}
+    precision = {label: hits[label] / chosen[label] for label in labels if chosen[label]}
+
+    findings: list[Finding] = []
+    if missed := [label for label in recall if recall[label] < _LEAST_RECALL]:
+        findings.append(
+            Concern(
+                f"Not learnt: {listing(missed)}. The model found under {_LEAST_RECALL:.0%} of the dev examples of "
+                "each. Add examples, train longer, or merge rare labels."
+            )
+        )
+    if unchecked := [label for label in labels if label not in recall]:
+        findings.append(Concern(f"Perhaps not learnt: {listing(unchecked)}. No dev example checks them. Add examples."))
+
+    weakest_first = sorted(labels, key=lambda label: recall.get(label, -1))
+    per_label = [(str(x), in_training[x], in_dev[x], recall.get(x), precision.get(x)) for x in weakest_first]
+    return [*findings, Rows("Each label, weakest first", ["Label", "Train", "Dev", "Recall", "Precision"], per_label)]

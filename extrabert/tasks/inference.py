@@ -20,10 +20,13 @@ def infer_task(examples: Sequence[Example], kind: str | None = None, **options: 
     """Make a task of the registered `kind`, or of the kind that the labels suggest. `options` are its arguments."""
     require(examples, "there are no examples. Give at least one.")
     labelled = [example for example in examples if example.label is not None]
+    if kind is not None and not TASKS.find(kind).needs_labels:
+        labelled = list(examples)
     require(labelled, "no example has a label. Name the column of labels with label=.")
     if kind is None:
         given = "classification" if "labels" in options else "regression" if {"low", "high"} & set(options) else None
-        kind = given or _guess_kind(labelled)
+        recognised = (name for name, cls in TASKS.items() if cls.recognises(labelled))
+        kind = next(recognised, None) or given or _guess_kind(labelled)
     cls = TASKS.find(kind)
     for option in options:
         require_choice(f"option of a {kind} task:", option, [field.name for field in fields(cls)])

@@ -1,9 +1,14 @@
 """Scores. A correlation that is undefined, because one side is constant, counts as 0."""
 
+import re
+import string
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def f1(hits: float, true: float, predicted: float) -> float:
@@ -35,3 +40,15 @@ def value_scores(true: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
         "spearman": float(stats.spearmanr(x, y).statistic) if varies else 0.0,
         "mean_error": float(np.abs(x - y).mean()),
     }
+
+
+def answer_match(answer: str, right_answers: Sequence[str]) -> tuple[float, float]:
+    """SQuAD's F1 over words, and its exact match, each against the nearest right answer (Rajpurkar et al. 2016)."""
+
+    def words(text: str) -> list[str]:
+        return re.sub(r"\b(?:an?|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+    given, rights = words(answer), list(filter(None, map(words, right_answers))) or [[]]
+    if given in rights:
+        return 1.0, 1.0
+    return max(f1((Counter(given) & Counter(right)).total(), len(right), len(given)) for right in rights), 0.0

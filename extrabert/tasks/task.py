@@ -28,14 +28,16 @@ class Encoded:
     """An example as the model takes it.
 
     Attributes:
-        sequences: What the encoder reads: one sequence, or two for a siamese head.
+        sequences: What the encoder reads: one sequence, two for a siamese head, or the windows of a long text.
         targets: What `Task.loss` gets for this example, joined with the others' along the first dimension.
         count: The number of terms that the example adds to the loss.
+        context: Anything else that `augment` or `decode` needs.
     """
 
     sequences: tuple[Tokens, ...]
     targets: NDArray[Any] | None = None
     count: int = 1
+    context: Any = None
 
     @property
     def length(self) -> int:
@@ -44,6 +46,13 @@ class Encoded:
     @property
     def cut(self) -> bool:
         return any(tokens.cut for tokens in self.sequences)
+
+
+def rows_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:
+    """Split a head's outputs, on the host: one row for each example, or one for each span that it reads."""
+    counts = [sum(len(tokens.spans) for tokens in item.sequences) for item in encoded]
+    counts = counts if sum(counts) == len(outputs) else [len(outputs) // len(encoded)] * len(encoded)
+    return np.split(outputs.numpy(force=True), np.cumsum(counts)[:-1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +66,18 @@ class Task(ABC):
         weight: Multiplies the task's loss.
         pairs: Whether the inputs are pairs of texts. By default, the training examples settle it.
         lower_is_better: The names of the scores that are errors.
+        needs_labels: False for a kind that learns from plain text.
+        takes_words: Whether an input that is a list of strings is a text's words, and not a pair.
+        counts_characters: Whether answers hold places in the text, which must then keep its spaces.
     """
 
     head: TaskHead = field(default_factory=Linear)
     weight: float = 1.0
     pairs: bool | None = None
     lower_is_better: ClassVar[tuple[str, ...]] = ()
+    needs_labels: ClassVar[bool] = True
+    takes_words: ClassVar[bool] = False
+    counts_characters: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require(isinstance(self.head, TaskHead), f"head must be like eb.heads.MLP(), not {quoted(self.head)}.")
@@ -98,6 +113,16 @@ class Task(ABC):
         return next(iter(scores.values()))
 
     @classmethod
+    def reading_options(cls) -> dict[str, Any]:
+        """The arguments of `data.read` that the command line gives for this kind's files."""
+        return {} if cls.needs_labels else {"label": False}
+
+    @classmethod
+    def recognises(cls, examples: Sequence[Example]) -> bool:
+        """Whether the labelled examples have a form that shows `eb.train` that they are of this kind."""
+        return False
+
+    @classmethod
     def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
         """Make the task for `eb.train`, taking from the labelled examples any argument that `options` lacks."""
         return cls(**options)
@@ -123,8 +148,15 @@ class Task(ABC):
             require(example.label is not None, "it has no label. Unlabelled examples can only go to predict.")
             self.target(example.label)
 
+    def expand(self, examples: Sequence[Example], tokenizer: Tokenizer) -> Sequence[Example]:
+        """The examples to train on or score, for a kind that makes its own from those that it is given."""
+        return examples
+
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer, *, labelled: bool) -> list[Encoded]:
-        """Tokenize the examples. The trainer does this once for a whole run."""
+        """Tokenize the examples. The trainer does this once for a whole run.
+
+        Return one item for each example. When `labelled`, which is for training, a long one may become several.
+        """
         per_example = 2 if self.head.siamese else 1
         texts = [text for example in examples for text in (example.texts if self.head.siamese else [example.input])]
         sequences = tokenizer.encode(texts, read_all=self.head.pooling == "mean")
@@ -148,6 +180,13 @@ class Task(ABC):
         """Each answer's probability, for a kind that has one."""
         return [None] * len(encoded)
 
+    def answer(self, outputs: Tensor, encoded: Sequence[Encoded], **options: Any) -> list[Answer]:
+        return list(zip(self.decode(outputs, encoded, **options), self.confidence(outputs, encoded), strict=True))
+
+    def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
+        """Return a copy with the values that the trained head's outputs for the dev examples settle."""
+        return self
+
     def describe(self) -> str:
         """What the task does, in a line."""
         return TASKS.name_of(self)
@@ -159,6 +198,11 @@ class Task(ABC):
     def baseline(self, labels: Sequence[Any]) -> Any:
         """The best constant answer for these training labels, or None if the kind has none."""
         return None
+
+    def baseline_answers(self, train: Sequence[Example], dev: Sequence[Example]) -> list[Any] | None:
+        """Answers to the dev examples that take no model. By default, `baseline` for each."""
+        constant = self.baseline([example.label for example in train])
+        return None if constant is None else [constant] * len(dev)
 
     def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
         """What the report shows about the answers to the dev examples."""

@@ -118,7 +118,7 @@ def identify(
     }
     for name, feed in feeds.items():
         for part, examples in [("training", feed.train), ("dev", feed.dev)]:
-            digest = _digest((example.texts, example.label) for example in examples)
+            digest = _digest((e.texts, e.label, *([e.spans] if e.spans else [])) for e in examples)
             identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
         identity |= _flattened(recipes.to_json(feed.task), repr(name))
     return json.loads(json.dumps(identity, default=_plain))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from extrabert.data import Example, Splits
 from extrabert.errors import require
 from extrabert.model import Tokenizer
-from extrabert.multitask.model import Data, check_examples, dev_of, train_of
+from extrabert.multitask.examples import Data, check_examples, dev_of, prepared, train_of
 from extrabert.tasks import Encoded, Task
 
 
@@ -24,23 +24,28 @@ class Feed:
 
     def __init__(self, name: str, task: Task, data: Data, dev: Data | None, tokenizer: Tokenizer, seed: int) -> None:
         self.task = fitted(name, task, train_of(data))
-        self.train = list(check_examples({name: self.task}, train_of(data), "train"))
-        self.dev = list(check_examples({name: self.task}, chosen_dev(data, dev), "score"))
+        self.train = prepared(name, self.task, train_of(data), "train", tokenizer)
+        self.dev = prepared(name, self.task, chosen_dev(data, dev), "score", tokenizer)
         self.encoded_train = self.task.encode(self.train, tokenizer, labelled=True)
+        require(self.encoded_train, f"Task {name!r} has only empty texts to train on. Give it others.")
         self.encoded_dev = self.task.encode(self.dev, tokenizer, labelled=False)
         self.drawn = 0
         self._key = (seed, zlib.crc32(name.encode()))
         self._order = lru_cache(maxsize=1)(self._shuffle)
 
+    def __len__(self) -> int:
+        """What there is to draw. Each window of a long text counts as an example."""
+        return len(self.encoded_train)
+
     def draw(self, count: int) -> list[Encoded]:
         """The next examples. None comes a second time before all have come once."""
         random = np.random.default_rng([*self._key, self.drawn, 1])
-        places = (divmod(position, len(self.train)) for position in range(self.drawn, self.drawn + count))
+        places = (divmod(position, len(self)) for position in range(self.drawn, self.drawn + count))
         self.drawn += count
         return [self.task.augment(self.encoded_train[self._order(lap)[place]], random) for lap, place in places]
 
     def _shuffle(self, lap: int) -> NDArray[np.int64]:
-        return np.random.default_rng([*self._key, lap]).permutation(len(self.train))
+        return np.random.default_rng([*self._key, lap]).permutation(len(self))
 
 
 def chosen_dev(data: Data, dev: Data | None) -> Sequence[Example]:

@@ -15,7 +15,7 @@ from extrabert.errors import InputError, listing, require, require_choice
 from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.model import Data, dev_of, train_of
+from extrabert.multitask.examples import Data, dev_of, train_of
 from extrabert.tasks import Task
 from extrabert.tasks.inference import infer_task
 from extrabert.training.callbacks import Callback

@@ -58,7 +58,7 @@ def _scores(report: Report) -> Iterator[str]:
             ["Task", "Dev score", "Model", "Baseline"], [*rows, ("all", "overall", report.scores.overall, None)]
         )
         yield (
-            '<p class="aside">The baseline always gives the training set\'s commonest label, or its mean. '
+            '<p class="aside">The baseline needs no model: it gives the commonest label in training, or the like. '
             "Where dev data chose the weights, expect slightly lower scores on new data.</p>"
         )
     for name, task in report.tasks.items():

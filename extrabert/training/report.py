@@ -44,7 +44,7 @@ class TaskReport:
         never_seen: Training examples that no step took.
         cut: Training and dev examples that were too long and lost their ends.
         dev_in_training: Dev examples that are also in some task's training data, and so flatter the score.
-        baseline: The dev scores of always answering the training set's majority label or mean.
+        baseline: The dev scores of answers that need no model, such as the training set's majority label or mean.
     """
 
     description: str

@@ -8,11 +8,11 @@ from extrabert import processes
 from extrabert.errors import DivergedError, require
 from extrabert.gradients import Strategy
 from extrabert.multitask import MultiTaskModel
-from extrabert.tasks.task import Answer
 from extrabert.training import interrupts
 from extrabert.training.best import Best
 from extrabert.training.callbacks import Callback, Entry
 from extrabert.training.checkpoints import Checkpoints, Identity, differences
+from extrabert.training.dev import Answered, answer_dev
 from extrabert.training.feed import Feed
 from extrabert.training.head_statistics import HeadStatistics
 from extrabert.training.meter import Meter
@@ -24,7 +24,6 @@ from extrabert.training.settings import Settings
 from extrabert.training.step import compute_gradients
 
 MOST_SKIPS_IN_A_ROW = 20
-_DEV_EXAMPLES_BETWEEN_PAUSES = 512
 
 
 class Run:
@@ -51,7 +50,7 @@ class Run:
         self.interrupts = interrupts.Interrupts(hold=checkpoints is not None)
         self.report = Report()
         self.evaluation_due = self.finished = False
-        self.best_answers: dict[str, list[Answer]] | None = None
+        self.best_answers: dict[str, Answered] | None = None
         self.log_every = min(50, max(1, (schedule.total or 1000) // 100))
         self.cosines_every = settings.cosines_every or (self.log_every if strategy.needs_task_gradients else None)
 
@@ -133,13 +132,8 @@ class Run:
     def _evaluate(self) -> None:
         report = self.report
         if answers := self._answer_dev():
-            scores = {
-                name: self.feeds[name].task.score([a for a, _ in part], [e.label for e in self.feeds[name].dev])
-                for name, part in answers.items()
-            }
-            evaluation = Evaluation(
-                report.steps, self.schedule.epochs_after(report.steps), self.model.summarise(scores)
-            )
+            scores = self.model.summarise({name: answered.scores for name, answered in answers.items()})
+            evaluation = Evaluation(report.steps, self.schedule.epochs_after(report.steps), scores)
             report.history.append(evaluation)
             self._announce(evaluation)
             if self.best.choose(report.history) is evaluation:
@@ -149,18 +143,12 @@ class Run:
         self.evaluation_due = False
         self._pause(self._agree(), save=True)
 
-    def _answer_dev(self) -> dict[str, list[Answer]]:
-        """Each process answers its share, and all gather every answer, so that each example counts once."""
-        answers: dict[str, list[Answer]] = {}
-        rank, count = processes.rank(), processes.count()
-        for name, feed in self.feeds.items():
-            for start in range(0, len(feed.dev), size := _DEV_EXAMPLES_BETWEEN_PAUSES * count):
-                chunk = feed.encoded_dev[start : start + size]
-                shares = processes.gather(self.model.predict_encoded({name: chunk[rank::count]}, confidence=True)[name])
-                answers.setdefault(name, []).extend(shares[at % count][at // count] for at in range(len(chunk)))
-                if self.evaluation_due:
-                    self._pause(self._agree(), save=False)
-        return answers
+    def _answer_dev(self) -> dict[str, Answered]:
+        def pause() -> None:
+            if self.evaluation_due:
+                self._pause(self._agree(), save=False)
+
+        return {name: answer_dev(self.model, name, feed, pause) for name, feed in self.feeds.items() if feed.dev}
 
     def _conclude(self) -> None:
         report = self.report
@@ -169,7 +157,9 @@ class Run:
             if report.best.step != report.steps:
                 self.model.load_state_dict(self.best.weights)
         report.skipped_steps = int(self.optimizer.skipped)
-        report.tasks = review(self.feeds, self.best_answers or self._answer_dev())
+        answers = self.best_answers or self._answer_dev()
+        self.model.tasks |= {name: answered.task for name, answered in answers.items()}
+        report.tasks = review(self.feeds, answers)
 
     def _log(self) -> None:
         """Outside evaluating and saving, this is the only place where the host waits for the device."""

@@ -11,7 +11,7 @@ from extrabert import processes
 from extrabert.errors import quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.model import Data
+from extrabert.multitask.examples import Data
 from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
 from extrabert.training.feed import Feed
@@ -69,7 +69,7 @@ class MultiTaskTrainer:
         budget = Budget(epochs, max_steps, minutes)
         feeds = self._feeds(data, dev or {})
         self.strategy.reset()
-        sizes = {name: len(feed.train) for name, feed in feeds.items()}
+        sizes = {name: len(feed) for name, feed in feeds.items()}
         schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
         checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
         processes.join(model.encoder.device)
@@ -80,6 +80,8 @@ class MultiTaskTrainer:
             run.begin(resume=resume)
             model.tasks |= {name: feed.task for name, feed in feeds.items()}
             earlier_scores, model.scores = model.scores, None
+            if not model.encoder.frozen:
+                model.encoder.standardisers = {}
             model.report = report = run.train()
             model.scores = report.scores
             if earlier_scores and model.encoder.frozen:

@@ -281,7 +281,7 @@ def test_obvious_columns(file, content, expected):
         ('{"text": "a"}\n{"text": "b"\n{"text": "c"}\n', {}, "line 2: not valid JSON"),
         ('{"text": "a", "text": "b"}', {}, "'text' comes twice"),
         ('{"text": ["a", "b"]}\n{"text": "c"}', {}, "line 1: the text is"),
-        ('{"text": "a", "label": [1, 2]}', {}, "the label is"),
+        ('{"text": "a", "label": 1}\n{"text": "b", "label": [1, 2]}', {}, "the label is"),
         ('{"text": "a", "x": ' + "[" * 101 + "]" * 101 + "}", {}, "nested deeper than 100"),
         ("[" * 200_000, {}, "nested deeper than 100"),
         (gzip.compress(CLEAN.encode())[:-9], {}, "damaged gzip"),
@@ -392,3 +392,9 @@ def test_a_missing_file(tmp_path):
 def test_real_files(real_data, name, options, rows, classes):
     found = labels(real_data / name, **options)
     assert (len(found), len(set(found) - {None})) == (rows, classes)
+
+
+@pytest.mark.parametrize("mark", ["\u200b", "\u00ad", "\u2122", "\u00bd", "\u2060"])
+def test_valid_utf8_is_never_read_as_another_encoding(mark, tmp_path):
+    (tmp_path / "a.csv").write_bytes(f"text,label\nNA NN O {mark} X O,B-PER\n".encode())
+    assert read(tmp_path / "a.csv")[0].text == f"NA NN O {mark} X O"

@@ -41,7 +41,9 @@ def test_hidden_states_and_gradients(name, from_hub, device):
         expected.backward(direction)
         actual.backward(direction)
 
-    gradients = to_foreign({key: p.grad for key, p in ours.named_parameters() if p.grad is not None})
+    gradients = to_foreign(
+        ours.config.family, {key: p.grad for key, p in ours.named_parameters() if p.grad is not None}
+    )
     reference = {key: p.grad for key, p in theirs.named_parameters() if p.grad is not None}
     assert gradients.keys() == reference.keys()
     for key, expected in reference.items():

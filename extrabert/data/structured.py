@@ -1,0 +1,138 @@
+"""Examples whose texts are lists of words, or whose labels are lists or answers."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from extrabert.data import labels as label_spellings
+from extrabert.data.columns import Columns, text_cell
+from extrabert.data.example import Example
+from extrabert.data.splits import Split
+from extrabert.data.table import ABSENT, Table, as_text, bare, is_blank, is_list
+from extrabert.errors import InputError, quoted, require
+
+
+def is_structured(table: Table, columns: Columns) -> bool:
+    def all_are(at: int | None, test: Callable[[Any], bool]) -> bool:
+        cells = [] if at is None else [row[at] for _, row in table.sample if not is_blank(row[at])]
+        return bool(cells) and all(map(test, cells))
+
+    nested = all_are(columns.label, lambda cell: is_list(cell) or isinstance(cell, Mapping) or _is_written_list(cell))
+    return nested or all_are(columns.text, is_list) or holds_answers(table, columns)
+
+
+def holds_answers(table: Table, columns: Columns) -> bool:
+    named = columns.label is not None and table.header and bare(table.header[columns.label]) in ("answer", "answers")
+    return bool(named and columns.text_pair is not None and bare(table.header[columns.text_pair]) == "context")
+
+
+def structured_examples(
+    table: Table, columns: Columns, labels: Sequence[Any] | None, missing: Collection[Any], separator: str | None
+) -> Split:
+    answers = holds_answers(table, columns) or any(
+        columns.label is not None and _is_answer(row[columns.label]) for _, row in table.sample
+    )
+    unlabelled = set(map(label_spellings.label_key, missing))
+    examples, passages = [], dict[str, str]()
+    for number, cells in table.rows:
+        place = table.place(number)
+        label = None if columns.label is None else _plain(cells[columns.label])
+        if isinstance(label, str) and label_spellings.label_key(label) in unlabelled:
+            label = None
+        if label is not None:
+            label = _unwritten(label) if answers else _as_list(place, _unwritten(label), separator)
+        text = _plain(cells[columns.text])
+        if is_list(text):
+            require(not any(map(is_list, text)), f"{place}: the text is {quoted(text)}. Give a flat list of words.")
+            text = [word if isinstance(word, str) else as_text(word) for word in text]
+        else:
+            text = text_cell(table, number, text)
+        second = None if columns.text_pair is None else cells[columns.text_pair]
+        if columns.text_pair is not None:
+            second = text_cell(table, number, second, as_is=answers)
+            second = passages.setdefault(second, second)
+        id = None if columns.id is None else as_text(cells[columns.id]) or None
+        examples.append(Example(text, second, label, id, origin=f"{place} (id {id})" if answers and id else place))
+
+    notes, task = table.notes, table.task
+    if answers:
+        task["kind"] = "question_answering"
+    # A column that is empty throughout holds no labels. A list of no answers is one, though.
+    if not any(example.label or (answers and example.label not in (None, "")) for example in examples):
+        examples = [replace(example, label=None) for example in examples]
+    kept = [example for example in examples if example.label is not None] or examples
+    if skipped := len(examples) - len(kept):
+        first = next(example for example in examples if example.label is None)
+        notes.append(f"{table.name}: left out {skipped:,} row(s) with no label, first at {first.origin}.")
+    if not answers and kept[0].label is not None:
+        _name_labels(table, kept, labels)
+    return Split(kept, skipped, notes, columns.names(table), task)
+
+
+def _name_labels(table: Table, examples: Sequence[Example], labels: Sequence[Any] | None) -> None:
+    """Turn each spelling into its label. With a list of names, a number is a position in it."""
+    counts = Counter(spelling for example in examples for spelling in example.label)
+
+    def place(spelling: str) -> str:
+        return next(example.origin or "" for example in examples if spelling in example.label)
+
+    if labels is None and examples[0].spans is not None and not all(map(str.isdecimal, counts)):
+        label_of: dict[str, Any] = {spelling: spelling for spelling in counts}
+    elif labels is None:
+        label_of = label_spellings.interpret(counts, {}, ".", ".", place)
+    else:
+        names = list(labels)
+        numbered = not any(label_spellings.looks_numeric(as_text(name)) for name in names)
+        label_of = {s: names[int(s)] for s in counts if numbered and s.isdecimal() and int(s) < len(names)}
+        label_of |= label_spellings.match(counts.keys() - label_of.keys(), names, place)
+        table.task["labels"] = names
+    if merged := label_spellings.merges(label_of):
+        table.notes.append(f"{table.name}: read the labels {'; '.join(merged)}.")
+    for example in examples:
+        example.label[:] = map(label_of.get, example.label)
+
+
+def _plain(cell: Any) -> Any:
+    """An empty string is an empty list of labels. Only null means that the row has none."""
+    if isinstance(cell, Mapping):
+        return {key: _plain(part) for key, part in cell.items()}
+    if hasattr(cell, "tolist"):
+        return cell.tolist()
+    return None if cell is ABSENT or (is_blank(cell) and not isinstance(cell, str)) else cell
+
+
+def _is_written_list(cell: Any) -> bool:
+    return is_list(_unwritten(cell)) and isinstance(cell, str) and not re.fullmatch(r"\s*\[[-\d., ]+\]\s*", cell)
+
+
+def _unwritten(cell: Any) -> Any:
+    """pandas writes a list or a dict into a CSV file as Python source."""
+    if isinstance(cell, str) and re.fullmatch(r"\s*[\[{].*[\]}]\s*", cell, re.S):
+        try:
+            return ast.literal_eval(cell.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return cell
+    return cell
+
+
+def _is_answer(cell: Any) -> bool:
+    first = cell[0] if is_list(cell) and len(cell) else cell
+    return isinstance(first, Mapping) and "text" in first
+
+
+def _as_list(place: str, label: Any, separator: str | None) -> list[str]:
+    if isinstance(label, str) and separator:
+        label = [part for part in re.split(f"[{re.escape(separator)}]", label) if part.strip()]
+    elif not is_list(label):
+        # A spreadsheet turns 4,27 into a number, and 4,20 into the same number as 4,2.
+        require(
+            not (isinstance(label, float) and not label.is_integer()),
+            f"{place}: the labels were saved as the number {label}. Format that column as text, and type them again.",
+        )
+        label = [] if is_blank(label) else [label]
+    if any(is_list(part) or isinstance(part, Mapping) or is_blank(part) for part in label):
+        raise InputError(f"{place}: the label is {quoted(label)}. Give a flat list of names or numbers.")
+    return list(map(as_text, label))

@@ -1,0 +1,34 @@
+"""Entities from tags such as B-person, by the rules of the CoNLL evaluation. IOB1, BIOES and BILOU work too."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+_TAG = re.compile(r"O|[BIESLU]-.+|[BI]")
+
+
+def is_scheme(tags: Collection[Any]) -> bool:
+    marked = all(isinstance(tag, str) and _TAG.fullmatch(tag) for tag in tags)
+    return marked and any(tag[0] in "BISU" for tag in tags)
+
+
+def inside(tag: str) -> str:
+    """The tag that continues this one's entity."""
+    return tag if tag == "O" else f"I{tag[1:]}"
+
+
+def continuations(tags: Collection[Any]) -> set[str]:
+    return set(map(inside, tags)) if is_scheme(tags) else set()
+
+
+def find(tags: Sequence[str]) -> list[tuple[str, int, int]]:
+    """Each entity's label, its first word and the word after its last."""
+    found: list[tuple[str, int, int]] = []
+    before = "O"
+    for at, tag in enumerate(tags):
+        if tag[0] in "IEL" and before[0] in "BI" and tag[1:] == before[1:]:
+            found[-1] = (*found[-1][:2], at + 1)
+        elif tag != "O":
+            found.append((tag[2:] or "entity", at, at + 1))
+        before = tag
+    return found

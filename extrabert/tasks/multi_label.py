@@ -1,0 +1,152 @@
+"""Any number of labels for each text or pair."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
+from statistics import fmean
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from extrabert.data import Example
+from extrabert.errors import InputError, listing, quoted, require, require_choice
+from extrabert.model import BertEncoder
+from extrabert.tasks import metrics
+from extrabert.tasks.findings import Finding, label_findings
+from extrabert.tasks.labelled import LabelledTask, in_order, is_list_of_labels
+from extrabert.tasks.task import Answer, Encoded, register_task
+
+_LEAST_LABELS_TO_TUNE_ON = 50
+
+
+@register_task("multi_label")
+@dataclass(frozen=True)
+class MultiLabel(LabelledTask):
+    """Binary cross-entropy for each of `labels`. An answer lists those that apply. Scores: micro and macro F1.
+
+    Attributes:
+        thresholds: The probability from which a label applies: one for all, or a dict for some labels.
+        tuned_threshold: For the other labels. Training sets it to the one with the best micro F1 on dev.
+
+    >>> MultiLabel(["urgent", "refund", "angry"], thresholds={"urgent": 0.2})
+    """
+
+    _: KW_ONLY
+    thresholds: float | Mapping[Any, float] | None = None
+    tuned_threshold: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for label in self.thresholds if isinstance(self.thresholds, Mapping) else ():
+            require_choice("label in thresholds", label, self.labels)
+        for threshold in self._thresholds:
+            require(
+                isinstance(threshold, Real) and 0 <= float(threshold) <= 1,
+                f"A threshold is a probability from 0 to 1, not {quoted(threshold)}.",
+            )
+
+    @classmethod
+    def reading_options(cls) -> dict[str, Any]:
+        return {"label_separator": ",;|"}
+
+    @classmethod
+    def recognises(cls, examples: Sequence[Example]) -> bool:
+        return all(example.spans is None and is_list_of_labels(example.label) for example in examples)
+
+    @classmethod
+    def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
+        found = {label for example in examples if is_list_of_labels(example.label) for label in example.label}
+        require(found, "no example has a list of labels. Give lists, or read the file with label_separator=.")
+        require(
+            "labels" in options or not all(map(_is_multi_hot, (example.label for example in examples))),
+            "its labels are rows of 0 and 1. List the names of the labels that apply instead, as in ['urgent'].",
+        )
+        return cls(**{"labels": in_order(found), **options})
+
+    def fit(self, examples: Sequence[Example]) -> Self:
+        return replace(super().fit(examples), tuned_threshold=0.5)
+
+    def build(self, encoder: BertEncoder) -> nn.Module:
+        """Most labels seldom apply. A head that starts at even odds would spend its first steps learning only that."""
+        head = super().build(encoder)
+        *_, last = head.modules()
+        if isinstance(last, nn.Linear) and last.bias is not None:
+            nn.init.constant_(last.bias, -np.log(self.outputs - 1))
+        return head
+
+    def target(self, label: Any) -> np.ndarray:
+        if not is_list_of_labels(label) or _is_multi_hot(label):
+            raise InputError(f"its label is {quoted(label)}. List the labels that apply, or give [] for none.")
+        applies = np.zeros(self.outputs, bool)
+        applies[list(map(self.index, label))] = True
+        return applies
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(outputs, targets.float(), reduction="sum")
+
+    def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
+        chances = outputs.sigmoid()
+        if probabilities:
+            return [dict(zip(self.labels, row, strict=True)) for row in chances.tolist()]
+        applies = chances.numpy(force=True) >= np.array(self._thresholds)
+        return [[self.labels[index] for index in np.flatnonzero(row).tolist()] for row in applies]
+
+    def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
+        true, chances = torch.from_numpy(np.array(list(map(self.target, labels)))), outputs.sigmoid()
+        if true.sum() < _LEAST_LABELS_TO_TUNE_ON:
+            return self
+
+        def micro_f1(task: Self) -> float:
+            chosen = chances >= torch.tensor(task._thresholds)
+            return metrics.f1(int((chosen & true).sum()), int(true.sum()), int(chosen.sum()))
+
+        # Of equals, the nearest to even odds.
+        candidates = sorted(range(2, 99, 2), key=lambda percent: abs(percent - 50))
+        return max((replace(self, tuned_threshold=percent / 100) for percent in candidates), key=micro_f1)
+
+    def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
+        hits, true, predicted = self._counts(predictions, labels)
+        each = [metrics.f1(hits[label], true[label], predicted[label]) for label in true | predicted]
+        return {"micro_f1": metrics.f1(hits.total(), true.total(), predicted.total()), "macro_f1": fmean(each or [0])}
+
+    def describe(self) -> str:
+        return f"any of {len(self.labels):,} labels: {listing(self.labels, 100)}"
+
+    def stratum(self, label: Any) -> Hashable:
+        return max(map(self.index, label), default=None)
+
+    def baseline(self, labels: Sequence[Any]) -> Any:
+        """The best constant answer is some number of the commonest labels."""
+        counts = self._counts(labels, labels)[0].most_common()
+        hits = np.cumsum([0, *(count for _, count in counts)])
+        size = max(range(len(hits)), key=lambda size: metrics.f1(hits[size], hits[-1], size * len(labels)))
+        return [label for label, _ in counts[:size]]
+
+    def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
+        in_training = Counter(label for example in train for label in self._named(example.label))
+        counts = self._counts([answer for answer, _ in answers], [example.label for example in dev])
+        return label_findings(self.labels, in_training, *counts)
+
+    def _counts(self, predictions: Sequence[Any], labels: Sequence[Any]) -> list[Counter[Any]]:
+        """By label: how often it is right, true and predicted."""
+        true, predicted = list(map(self._named, labels)), list(map(self._named, predictions))
+        hits = [[label for label in a if label in b] for a, b in zip(true, predicted, strict=True)]
+        return [Counter(label for row in rows for label in row) for rows in (hits, true, predicted)]
+
+    def _named(self, labels: Any) -> list[Any]:
+        return [self.labels[index] for index in sorted(set(map(self.index, labels)))]
+
+    @property
+    def _thresholds(self) -> list[float]:
+        if isinstance(self.thresholds, Mapping):
+            return [self.thresholds.get(label, self.tuned_threshold) for label in self.labels]
+        return [self.tuned_threshold if self.thresholds is None else self.thresholds] * self.outputs
+
+
+def _is_multi_hot(label: Any) -> bool:
+    """Taken as a list of labels, [0, 1, 0] would silently mean the classes 0 and 1."""
+    return is_list_of_labels(label) and len(label) > len(set(label)) and set(label) <= {0, 1}

@@ -1,0 +1,73 @@
+"""Whether one sentence follows another: BERT's second way of learning a language."""
+
+import random
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar, Self
+
+from torch import nn
+
+from extrabert.data import Example
+from extrabert.errors import require
+from extrabert.heads import Dense, TaskHead
+from extrabert.heads.dense import load_stored
+from extrabert.model import BertEncoder, Tokenizer
+from extrabert.tasks.classification import Classification
+from extrabert.tasks.task import Use, register_task
+
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+(?![a-z])|(?<=[\u3002\uff01\uff1f])|\s*\n\s*(?![a-z])")
+
+
+@register_task("next_sentence")
+@dataclass(frozen=True, kw_only=True)
+class NextSentence(Classification):
+    """Learns from plain documents, and answers a pair with "next" or "random".
+
+    Each sentence is paired with the one after it or, half of the time, with one from another document. The default
+    head starts as the checkpoint's own, where that has one.
+    """
+
+    labels: Sequence[Any] = ("next", "random")
+    head: TaskHead = field(default_factory=Dense)
+    pairs: bool | None = True
+    needs_labels: ClassVar[bool] = False
+
+    @classmethod
+    def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
+        return cls(**options)
+
+    def build(self, encoder: BertEncoder) -> nn.Module:
+        head = super().build(encoder)
+        if self.head == Dense() and (stored := encoder.stored_heads.get("next_sentence")):
+            load_stored(head, stored)
+        return head
+
+    def check(self, example: Example, use: Use) -> None:
+        if use == "predict" or example.is_pair:
+            super().check(example, use)
+
+    def expand(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Example]:
+        pairs = [example for example in examples if example.is_pair]
+        documents = [list(filter(str.strip, _BETWEEN_SENTENCES.split(e.text))) for e in examples if not e.is_pair]
+        sentences = [sentence for document in documents for sentence in document]
+        chooser = random.Random(0)
+        for start, stop in pairwise(accumulate(map(len, documents), initial=0)):
+            for at in range(start, stop - 1):
+                # A lone document has only its own other sentences to offer.
+                barred = range(start, stop) if stop - start < len(sentences) else range(at, at + 2)
+                if len(pairs) % 2 == 0 or len(barred) == len(sentences):
+                    pairs.append(Example(sentences[at], sentences[at + 1], self.labels[0]))
+                else:
+                    other = chooser.randrange(len(sentences) - len(barred))
+                    other += len(barred) * (other >= barred.start)
+                    pairs.append(Example(sentences[at], sentences[other], self.labels[1]))
+        require(pairs or not examples, "no text has two sentences. Give whole documents, or leave this task out.")
+        return pairs
+
+    def describe(self) -> str:
+        return "telling whether one sentence follows another"
+
+    def stratum(self, label: Any) -> Hashable:
+        return None

@@ -1,0 +1,193 @@
+"""The span of a passage that answers a question."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from extrabert.data import Example
+from extrabert.errors import InputError, quoted, require, require_count
+from extrabert.model import Tokenizer
+from extrabert.model.tokens import Located, Span, windows
+from extrabert.tasks import metrics
+from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Rows
+from extrabert.tasks.task import Answer, Encoded, Task, Use, register_task, rows_by_example
+from extrabert.tasks.token_reading import OVERLAP, require_token_head
+
+_NO_ANSWER = {"text": "", "start": None, "end": None}
+
+
+@register_task("question_answering")
+@dataclass(frozen=True, kw_only=True)
+class QuestionAnswering(Task):
+    """Extractive answers to `(question, passage)` pairs. A passage of any length is read in overlapping windows.
+
+    A label is a list of right answers, each a dict of `text` and `answer_start`, and is empty where there is none.
+    An answer is a dict of `text`, `start` and `end`. Scores: SQuAD's F1 and exact match.
+
+    Attributes:
+        unanswerable: Whether the model may answer with an empty text. By default it may if training had such questions.
+        window: The most tokens in one sequence, if the encoder takes that many.
+        longest_answer: In tokens.
+    """
+
+    pairs: bool | None = True
+    unanswerable: bool | None = None
+    window: int = 384
+    longest_answer: int = 30
+    counts_characters: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_token_head(self)
+        require_count("window", self.window, least=8)
+        require_count("longest_answer", self.longest_answer)
+
+    @classmethod
+    def recognises(cls, examples: Sequence[Example]) -> bool:
+        labels = (e.label[0] if isinstance(e.label, list | tuple) and e.label else e.label for e in examples)
+        return any(isinstance(label, Mapping) and "text" in label for label in labels)
+
+    @property
+    def outputs(self) -> int:
+        return 2
+
+    def fit(self, examples: Sequence[Example]) -> Self:
+        if self.unanswerable is None and not all(self.target(example.label) for example in examples):
+            return replace(self, unanswerable=True)
+        return self
+
+    def check(self, example: Example, use: Use) -> None:
+        require(example.is_pair, "it is a single text, but the task takes (question, passage).")
+        super().check(example, use)
+        if use != "predict":
+            self._places(example)
+
+    def target(self, label: Any) -> list[Any]:
+        """Each right answer's text, and its start if that is given."""
+        match label:
+            case str():
+                answers = [(label, None)]
+            case {"text": str(text)}:
+                answers = [(text, label.get("answer_start", label.get("start")))]
+            case {"text": texts, "answer_start": starts} if np.shape(texts) == np.shape(starts) != ():
+                answers = list(zip(texts, starts, strict=True))
+            case list() | tuple():
+                answers = [answer for part in label for answer in self.target(part)]
+            case _:
+                answers = [(label, None)]
+        if not all(isinstance(text, str) and isinstance(start, int | np.integer | None) for text, start in answers):
+            raise InputError(f'its label is {quoted(label)}. Give [{{"text": ..., "answer_start": ...}}], or [].')
+        return [(text, start) for text, start in answers if text.strip()]
+
+    def encode(self, examples: Sequence[Example], tokenizer: Tokenizer, *, labelled: bool) -> list[Encoded]:
+        distinct = list(dict.fromkeys(text for example in examples for text in example.texts))
+        located = dict(zip(distinct, tokenizer.locate(distinct), strict=True))
+        room = tokenizer.room(2, self.window)
+        encoded = []
+        for example in examples:
+            whole_question, passage = (located[text] for text in example.texts)
+            question = whole_question.ids[: max(room // 2, room - len(passage))]
+            runs = windows(len(passage), max(1, room - len(question)), OVERLAP)
+            sequences = []
+            for start, stop in runs:
+                tokens, offset = tokenizer.join(question, passage.ids[start:stop])
+                # The first token stands for "not in this window".
+                tokens = tokens.reading([0, *range(offset, offset + stop - start)])
+                sequences.append(replace(tokens, cut=len(question) < len(whole_question)))
+            if labelled:
+                answer = passage.tokens_of(self._places(example)[:1])
+                encoded += [Encoded((s,), _targets(run, answer)) for s, run in zip(sequences, runs, strict=True)]
+            else:
+                encoded.append(Encoded(tuple(sequences), context=(example.texts[1], passage, runs)))
+        return encoded
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Cross-entropy over each window's rows, for the start and for the end."""
+        window = targets[:, 2].cumsum(0) - 1
+        peaks = torch.full_like(outputs, -torch.inf)
+        peaks.scatter_reduce_(0, window[:, None].expand(-1, 2), outputs.detach(), "amax")
+        shifted = outputs - peaks[window]
+        totals = torch.zeros_like(outputs).index_add(0, window, shifted.exp()).index_select(0, window)
+        return ((totals.log() - shifted) * targets[:, :2]).sum() / 2
+
+    def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
+        return [answer for answer, _ in self._answers(outputs, encoded)]
+
+    def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
+        return [confidence for _, confidence in self._answers(outputs, encoded)]
+
+    def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
+        each = [self._match(answer, label) for answer, label in zip(predictions, labels, strict=True)]
+        return {"f1": fmean(f1 for f1, _ in each), "exact_match": fmean(exact for _, exact in each)}
+
+    def describe(self) -> str:
+        return "answering questions from a passage" + ", or saying that it has no answer" * bool(self.unanswerable)
+
+    def stratum(self, label: Any) -> Hashable:
+        return bool(self.target(label))
+
+    def baseline_answers(self, train: Sequence[Example], dev: Sequence[Example]) -> list[Any]:
+        """The better of giving no answer and giving the whole passage."""
+        options = [[_NO_ANSWER] * len(dev), [{"text": example.text_pair} for example in dev]]
+        return max(options, key=lambda answers: self.score(answers, [example.label for example in dev])["f1"])
+
+    def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
+        mistakes = [
+            ((example.text,), tuple(text for text, _ in self.target(example.label)[:1]), (answer["text"],), sureness)
+            for example, (answer, sureness) in zip(dev, answers, strict=True)
+            if self._match(answer, example.label)[0] == 0
+        ]
+        surest = sorted(mistakes, key=lambda row: -(row[3] or 0))[:MISTAKES_SHOWN]
+        return [Rows("The most confident errors", ["Question", "True", "Predicted", "Confidence"], surest)]
+
+    def _places(self, example: Example) -> list[Span]:
+        """The right answers' characters in the passage."""
+        passage, places = example.texts[1], []
+        for text, given in self.target(example.label):
+            start = passage.find(text) if given is None else given
+            if start < 0 or passage[start : start + len(text)] != text:
+                where = "in its passage" if given is None else f"at answer_start {given} of its passage"
+                raise InputError(f"the answer {quoted(text)} to {quoted(example.text)} is not {where}. Correct it.")
+            places.append((start, start + len(text)))
+        return places
+
+    def _match(self, answer: Mapping[str, Any], label: Any) -> tuple[float, float]:
+        return metrics.answer_match(answer["text"], [text for text, _ in self.target(label)])
+
+    def _answers(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Answer]:
+        parts = rows_by_example(outputs, encoded)
+        return [self._answer(rows, *item.context) for item, rows in zip(encoded, parts, strict=True)]
+
+    def _answer(self, outputs: np.ndarray, text: str, passage: Located, runs: list[Span]) -> Answer:
+        if not len(passage):
+            return dict(_NO_ANSWER), 1.0
+        spans, nothing = [], []
+        for (offset, _), rows in zip(runs, np.split(outputs, len(runs)), strict=True):
+            ends = np.append(rows[1:, 1], np.full(self.longest_answer - 1, -np.inf))
+            merits = rows[1:, :1] + sliding_window_view(ends, self.longest_answer)
+            first, more = np.unravel_index(merits.argmax(), merits.shape)
+            total = np.logaddexp.reduce(rows).sum()
+            spans.append((merits[first, more], total, offset + first, offset + first + more))
+            nothing.append((rows[0].sum(), total))
+        (merit, total, first, last), (least, its_total) = max(spans), min(nothing)
+        if self.unanswerable and least > merit:
+            return dict(_NO_ANSWER), float(np.exp(least - its_total))
+        # Some tokenizers count the space before a word as part of it.
+        found = text[passage.starts[first] : passage.ends[last]]
+        start = int(passage.ends[last]) - len(found.lstrip())
+        return {"text": found.strip(), "start": start, "end": start + len(found.strip())}, float(np.exp(merit - total))
+
+
+def _targets(run: Span, answer: np.ndarray) -> np.ndarray:
+    """For each row: whether it is the start, the end, and its window's first."""
+    targets = np.zeros((1 + run[1] - run[0], 3), bool)
+    inside = len(answer) and run[0] <= answer[0, 0] < answer[0, 1] <= run[1]
+    first, last = answer[0] - run[0] + (1, 0) if inside else (0, 0)
+    targets[first, 0] = targets[last, 1] = targets[0, 2] = True
+    return targets

@@ -1,0 +1,190 @@
+"""A tag for each word."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from tokenizers import Regex, pre_tokenizers
+from torch import Tensor
+from torch.nn import functional
+
+from extrabert.data import Example
+from extrabert.errors import InputError, listing, quoted, require
+from extrabert.model import Tokenizer
+from extrabert.model.tokens import Located, Span
+from extrabert.tasks import entities, metrics
+from extrabert.tasks.findings import Finding, label_findings
+from extrabert.tasks.labelled import LabelledTask, in_order, is_list_of_labels
+from extrabert.tasks.task import Answer, Encoded, Use, register_task, rows_by_example
+from extrabert.tasks.token_reading import read_in_windows, require_token_head
+
+# Raw text is tagged in pieces that end at spaces and punctuation, and at each character of a script without spaces.
+_PIECES = pre_tokenizers.Sequence(
+    [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(r"[\p{Han}\p{Hiragana}\p{Katakana}]"), "isolated")]
+)
+
+
+@register_task("tagging")
+@dataclass(frozen=True)
+class Tagging(LabelledTask):
+    """Cross-entropy at each word's first token. A text of any length is read in overlapping windows.
+
+    A list of words gets a list of tags. A string gets a list of dicts of `text`, `label`, `start` and `end`: its
+    entities, for BIO tags, and else its words. Scores: accuracy; for BIO tags, first the entities' F1, precision and
+    recall.
+
+    >>> Tagging(["O", "B-person", "I-person"])
+    """
+
+    takes_words: ClassVar[bool] = True
+    counts_characters: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_token_head(self)
+
+    @classmethod
+    def recognises(cls, examples: Sequence[Example]) -> bool:
+        return all(example.spans is not None and is_list_of_labels(example.label) for example in examples)
+
+    @classmethod
+    def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
+        found = {tag for example in examples if is_list_of_labels(example.label) for tag in example.label}
+        require(found, "no example has a list of tags. Give Example(words, label=tags), or a CoNLL file.")
+        return cls(**{"labels": in_order(found | entities.continuations(found)), **options})
+
+    def check(self, example: Example, use: Use) -> None:
+        require(not example.is_pair, "it is a pair, but the task takes a list of words or a single text.")
+        super().check(example, use)
+        if use != "predict":
+            require(example.spans is not None, "its text is one string. Give a list with a word for each tag.")
+            words, tags = len(example.words), len(example.label)
+            require(words == tags, f"it has {words} words but {tags} tags. Give one tag for each word.")
+
+    def target(self, label: Any) -> list[int]:
+        if not is_list_of_labels(label) or isinstance(label, set | frozenset):
+            raise InputError(f"its label is {quoted(label)}. Give a list with one tag for each word.")
+        return list(map(self.index, label))
+
+    def encode(self, examples: Sequence[Example], tokenizer: Tokenizer, *, labelled: bool) -> list[Encoded]:
+        encoded = []
+        for example, located in zip(examples, tokenizer.locate([example.text for example in examples]), strict=True):
+            if labelled:
+                positions, tags = self._training_tags(example, located)
+                for tokens, members in read_in_windows(located.ids, positions, tokenizer):
+                    encoded.append(Encoded((tokens,), tags[members], len(members)))
+                continue
+            places = _pieces(example.text, located) if example.spans is None else None
+            parts = read_in_windows(
+                located.ids, _first_tokens(example.text, located, example.spans or places or ()), tokenizer
+            )
+            context = _Rows(example.text, places, [row for _, members in parts for row in members.tolist()])
+            encoded.append(Encoded(tuple(tokens for tokens, _ in parts), context=context))
+        return encoded
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(outputs, targets, reduction="sum")
+
+    def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
+        answers: list[Any] = []
+        for item, best in zip(encoded, rows_by_example(outputs.argmax(1), encoded), strict=True):
+            text, places = item.context.text, item.context.places
+            tags = [self.labels[index] for index in best[np.argsort(item.context.word_of_row)].tolist()]
+            if places is None:
+                answers.append(tags)
+            else:
+                found = [(label, places[first][0], places[stop - 1][1]) for label, first, stop in self._units(tags)]
+                answers.append([{"text": text[a:b], "label": label, "start": a, "end": b} for label, a, b in found])
+        return answers
+
+    def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
+        pairs = [pair for a, b in zip(predictions, labels, strict=True) for pair in zip(a, self._named(b), strict=True)]
+        accuracy = {"accuracy": sum(a == b for a, b in pairs) / max(1, len(pairs))}
+        if not self._marks_entities:
+            return accuracy
+        hits, true, predicted = (counts.total() for counts in self._counts(predictions, labels))
+        shares = {"precision": hits / max(1, predicted), "recall": hits / max(1, true)}
+        return {"f1": metrics.f1(hits, true, predicted), **shares, **accuracy}
+
+    def describe(self) -> str:
+        return f"tagging words with {len(self.labels):,} tags: {listing(self.labels, 100)}"
+
+    def baseline_answers(self, train: Sequence[Example], dev: Sequence[Example]) -> list[Any]:
+        """Each word's commonest tag in training, and the commonest of all for a new word."""
+        seen = Counter(pair for e in train for pair in zip(e.words, self._named(e.label), strict=True))
+        usual = Counter(tag for _, tag in seen.elements()).most_common(1)[0][0]
+        tag_of = dict(pair for pair, _ in reversed(seen.most_common()))
+        return [[tag_of.get(word, usual) for word in example.words] for example in dev]
+
+    def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
+        in_training = Counter(label for example in train for label, *_ in self._units(self._named(example.label)))
+        counts = self._counts([tags for tags, _ in answers], [example.label for example in dev])
+        return label_findings(list(in_training | counts[1]), in_training, *counts)
+
+    def _training_tags(self, example: Example, located: Located) -> tuple[np.ndarray, np.ndarray]:
+        """The later pieces of a word such as "O'Neil" learn its tag too, because raw text is tagged by pieces."""
+        spans, tags = example.spans or (), self.target(example.label)
+        positions = _first_tokens(example.text, located, spans).tolist()
+        if compound := [at for at, word in enumerate(example.words) if not (word.isascii() and word.isalnum())]:
+            pieces, taken = _pieces(example.text, located), set(positions)
+            words = np.searchsorted([start for start, _ in spans], [start for start, _ in pieces], "right") - 1
+            for (start, _), position, word in zip(
+                pieces, _first_tokens(example.text, located, pieces), words, strict=True
+            ):
+                if word >= compound[0] and start < spans[word][1] and position not in taken:
+                    positions.append(position)
+                    tags.append(self._continuation[tags[word]])
+        return np.array(positions, np.int64), np.array(tags, np.int64)
+
+    def _counts(self, predictions: Sequence[Any], labels: Sequence[Any]) -> list[Counter[Any]]:
+        """By label: the units that are right, true and predicted."""
+        true = {(at, *unit) for at, tags in enumerate(labels) for unit in self._units(self._named(tags))}
+        predicted = {(at, *unit) for at, tags in enumerate(predictions) for unit in self._units(tags)}
+        return [Counter(unit[1] for unit in sorted(units, key=str)) for units in (true & predicted, true, predicted)]
+
+    def _units(self, tags: Sequence[Any]) -> list[tuple[Any, int, int]]:
+        return entities.find(tags) if self._marks_entities else [(tag, at, at + 1) for at, tag in enumerate(tags)]
+
+    def _named(self, tags: Sequence[Any]) -> list[Any]:
+        return [self.labels[index] for index in self.target(tags)]
+
+    @cached_property
+    def _marks_entities(self) -> bool:
+        return entities.is_scheme(self.labels)
+
+    @cached_property
+    def _continuation(self) -> list[int]:
+        inside = [entities.inside(tag) if self._marks_entities else tag for tag in self.labels]
+        return [self.labels.index(tag) if tag in self.labels else own for own, tag in enumerate(inside)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Rows:
+    text: str
+    places: list[Span] | None
+    """The pieces of a raw text. None where the user gave words."""
+    word_of_row: list[int]
+
+
+def _first_tokens(text: str, located: Located, words: Sequence[Span]) -> np.ndarray:
+    """-1 for a word that the tokenizer drops, as it does a zero-width space."""
+    first, stop = located.tokens_of(words).T
+    found = np.where(first < stop, first, -1)
+    # Byte-level BPE can give the space before a rare word a token of its own, and taggers are trained on that one.
+    later = np.flatnonzero(found > 0)
+    for at in later[located.ends[found[later] - 1] == [words[at][0] for at in later]]:
+        found[at] -= text[located.starts[found[at] - 1] : words[at][0]] in ("", " ")
+    return found
+
+
+def _pieces(text: str, located: Located) -> list[Span]:
+    """Pieces that begin in the same token are one, and those without a token are none."""
+    places = [place for _, place in _PIECES.pre_tokenize_str(text)]
+    merged: dict[int, Span] = {}
+    for (start, end), token in zip(places, _first_tokens(text, located, places).tolist(), strict=True):
+        if token >= 0:
+            merged[token] = merged.get(token, (start,))[0], end
+    return list(merged.values())

@@ -1,0 +1,190 @@
+"""Files of tagged words, questions, several labels and plain documents, and GLUE."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import extrabert as eb
+from extrabert.data import Example, read
+
+CONLL = "-DOCSTART- -X- O\n\nAnn NNP B-PER\n# SYM O\n#tag NN O\n\n\nNA NN O\n\u200b X O\n007 CD B-PER\n"
+TAGGED = [
+    Example(["Ann", "#", "#tag"], label=["B-PER", "O", "O"]),
+    Example(["NA", "\u200b", "007"], label=["O", "O", "B-PER"]),
+]
+PASSAGE = "  A\xa0cat naps.\n"
+QUESTIONS = [
+    {"id": "q1", "question": "Who naps?", "answers": [{"text": "cat", "answer_start": 4}]},
+    {"id": "q2", "question": "Who runs?", "answers": [], "is_impossible": True},
+]
+
+
+def saved(folder, name, text, encoding="utf-8"):
+    (folder / name).write_bytes(text.encode(encoding))
+    return folder / name
+
+
+@pytest.mark.parametrize("name", ["train.conll", "train.txt"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text,
+        lambda text: text.replace(" ", "\t").replace("\n\n\n", "\n\t\n"),
+        lambda text: text.replace("\n", "  \r\n").rstrip(),
+        lambda text: "# sent_id = 1\n" + text.replace(" ", "   "),
+    ],
+)
+def test_conll_as_people_save_it(name, encoding, change, tmp_path):
+    assert read(saved(tmp_path, name, change(CONLL), encoding)) == TAGGED
+
+
+def test_another_column_of_conll_and_one_without_tags(tmp_path):
+    assert read(saved(tmp_path, "a.conll", CONLL), label=1)[0].label == ["NNP", "SYM", "NN"]
+    assert read(saved(tmp_path, "a.txt", "Ann\nnaps\n\nOh\n"), format="conll") == [
+        Example(["Ann", "naps"]),
+        Example(["Oh"]),
+    ]
+
+
+def test_a_word_without_its_tag_names_the_line(tmp_path):
+    with pytest.raises(eb.InputError, match=r"a.conll, line 4: 2 field\(s\)"):
+        read(saved(tmp_path, "a.conll", CONLL.replace("SYM O", "SYM")))
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet", None])
+def test_the_hubs_layouts(suffix, tmp_path):
+    def through(records, **options):
+        frame = pd.DataFrame(records)
+        if suffix is None:
+            return read(frame, **options)
+        path = tmp_path / f"data{suffix}"
+        frame.to_parquet(path) if suffix == ".parquet" else frame.to_json(path, orient="records", lines=True)
+        return read(path, **options)
+
+    rows = [{"tokens": e.words, "pos_tags": [1, 2, 3], "ner_tags": [int(t != "O") for t in e.label]} for e in TAGGED]
+    assert through(rows, labels=["O", "B-PER"]) == TAGGED
+    assert through(rows)[0].label == [1, 0, 0]
+    answers = [{"text": ["cat"], "answer_start": [4]}, {"text": [], "answer_start": []}]
+    rows = [{**q, "title": "Cats", "context": PASSAGE, "answers": a} for q, a in zip(QUESTIONS, answers, strict=True)]
+    assert through(rows) == [Example(row["question"], PASSAGE, row["answers"], row["id"]) for row in rows]
+
+
+def test_squad_keeps_its_passages_exact_and_names_its_questions(tmp_path):
+    document = {"version": "2.0", "data": [{"title": "Cats", "paragraphs": [{"context": PASSAGE, "qas": QUESTIONS}]}]}
+    examples = read(saved(tmp_path, "dev.json", json.dumps(document, indent=1)))
+    assert examples == [Example(q["question"], PASSAGE, q["answers"], q["id"]) for q in QUESTIONS]
+    assert examples[1].origin.endswith("dev.json, question 2 (id q2)")
+    with pytest.raises(eb.InputError, match="article 1: not in SQuAD's layout"):
+        read(saved(tmp_path, "dev.json", json.dumps(document).replace('"context"', '"passage"')))
+
+
+def test_questions_in_a_spreadsheet(tmp_path):
+    examples = read(saved(tmp_path, "qa.csv", "question,context,answer\nWho?,A cat naps.,cat\nWhy?,A cat naps.,\n"))
+    assert [e.label for e in examples] == ["cat", ""] and examples.task == {"kind": "question_answering"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("a.csv", 'text,labels\nx,"Red, blue"\ny,\nz,red\nw,red\n', {"label_separator": ","}),
+        ("a.csv", "text,labels\nx,\"['red', 'blue']\"\ny,[]\nz,['red']\nw,['red']\n", {}),
+        (
+            "a.tsv",
+            "x\t0,1\ny\t\nz\t0\nw\t0\n",
+            {"text": 0, "label": 1, "label_separator": ",", "labels": ["red", "blue"]},
+        ),
+        ("a.json", json.dumps({"text": list("xyzwv"), "labels": [["red", "blue"], [], ["red"], ["red"], None]}), {}),
+    ],
+)
+def test_several_labels(name, text, options, tmp_path):
+    assert [e.label for e in read(saved(tmp_path, name, text), **options)] == [["red", "blue"], [], ["red"], ["red"]]
+
+
+def test_joined_labels_that_are_read_as_one_are_pointed_out(tmp_path):
+    notes = read(saved(tmp_path, "a.csv", "text,label\nx,red|blue\ny,red\nz,blue\n")).notes
+    assert "took 'red|blue' as one label" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("\n\nOne, two.\nThree.\r\n \r\n\r\nFour.\n\n", ["One, two.\nThree.", "Four."]),
+        ("\nOne, two.\nFour.\n\n", ["One, two.", "Four."]),
+        (
+            " \n = A = \n \n One .\n \n = = B = = \n \n Two .\n \n = C = \n \n Three .\n",
+            ["One .\n \n = = B = = \n \n Two .", "Three ."],
+        ),
+    ],
+)
+def test_documents(text, expected, tmp_path):
+    examples = read(saved(tmp_path, "notes.txt", text), label=False)
+    assert [example.text for example in examples] == expected and examples.task == {"kind": "masked_lm"}
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "count", "words"),
+    [
+        ("wnut17/wnut17train.conll", {}, 3394, 62730),
+        ("wnut17/emerging.dev.conll", {}, 1009, 15733),
+        ("wnut17/emerging.test.annotated", {}, 1287, 23394),
+        ("ud_ewt/en_ewt-ud-dev.conllu.gz", {}, 2001, None),
+        ("ud_ewt/en_ewt-ud-test.conllu.gz", {}, 2077, None),
+        ("squad/dev-v1.1.json.gz", {}, 10570, 0),
+        ("squad/dev-v2.0-half.json.gz", {}, 6078, 0),
+        ("wikitext2/wiki.test.raw.gz", {"format": "documents"}, 60, 0),
+        ("goemotions/dev.tsv", {"text": 0, "label": 1, "label_separator": ","}, 5426, 0),
+    ],
+)
+def test_real_files(file, options, count, words, real_data):
+    examples = read(real_data / file, **options)
+    assert len(examples) == count and words in (None, sum(len(example.words) for example in examples))
+    task = eb.tasks.inference.infer_task(examples, **examples.task)
+    for example in examples:
+        task.check(example, "train")
+    if "ud_ewt" in file:
+        assert len(task.labels) == 17
+    if "goemotions" in file:
+        assert len(task.labels) == 28 and sum(len(example.label) > 1 for example in examples) == 878
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "metric"),
+    [
+        ("cola", (8551, 1043), "matthews"),
+        ("SST-2", (67349, 872), "accuracy"),
+        ("mrpc", (3667, 408), "f1"),
+        ("qqp", (2000, 7600), "f1"),
+        ("stsb", (5749, 1500), "pearson"),
+        ("mnli", (3000, 9815), "accuracy"),
+        ("qnli", (0, 5463), "accuracy"),
+        ("rte", (2490, 277), "accuracy"),
+        ("wnli", (635, 71), "accuracy"),
+    ],
+)
+def test_glue(name, sizes, metric, real_data):
+    splits = eb.data.glue(name, real_data / "glue")
+    assert (len(splits.train), len(splits.dev)) == sizes and splits.task["metric"] == metric
+    assert {example.is_pair for example in splits.dev} == {name not in ("cola", "SST-2")}
+    assert not splits.labels or {example.label for example in splits.dev} == set(splits.labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "suffix", "second_label"),
+    [
+        ("cola", ["sentence"], "", "acceptable"),
+        ("mrpc", ["sentence1", "sentence2"], "", "equivalent"),
+        ("mnli", ["premise", "hypothesis"], "_matched", "neutral"),
+        ("qnli", ["question", "sentence"], "", "not_entailment"),
+    ],
+)
+def test_glue_in_the_hubs_layout(name, columns, suffix, second_label, tmp_path, monkeypatch):
+    (tmp_path / name).mkdir()
+    for split, labels in [("train", [0, 1]), (f"validation{suffix}", [1, 0]), (f"test{suffix}", [-1, -1])]:
+        frame = pd.DataFrame({**{column: [f"a {column}", "b"] for column in columns}, "label": labels, "idx": [0, 1]})
+        frame.to_parquet(tmp_path / name / f"{split}-00000-of-00001.parquet")
+    monkeypatch.setattr("extrabert.hub.download", lambda *arguments, **options: tmp_path)
+    splits = eb.data.glue(name)
+    assert (splits.dev[0].texts, splits.dev[0].label) == (tuple(f"a {column}" for column in columns), second_label)
+    assert [example.label for example in splits.test] == [None, None]
