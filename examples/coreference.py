@@ -1,4 +1,4 @@
-"""A kind of task of your own: do two spans of a text refer to the same thing? It trains on GAP (Webster et al. 2018)."""
+"""Your own kind of task: do two spans of a text refer to the same thing? It trains on GAP (Webster et al. 2018)."""
 
 import argparse
 import csv

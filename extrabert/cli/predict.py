@@ -82,7 +82,10 @@ def _tasks_by_columns(
     for name in asked or model.tasks:
         takes_pairs = model.task(name).takes_pairs
         try:
-            columns = choose_columns(table, text, text_pair, False, None, model.columns.get(name))
+            # A task may learn from single documents, and still answer pairs.
+            trained_on = model.columns.get(name, {})
+            like = trained_on if ("text_pair" in trained_on) == bool(takes_pairs) else None
+            columns = choose_columns(table, text, text_pair, False, None, like)
             remedy = (
                 "pairs. Name both with text= and text_pair=." if takes_pairs else "single texts. Name them with text=."
             )

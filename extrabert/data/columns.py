@@ -93,7 +93,7 @@ def choose_columns(
     ):
         text, text_pair = known["text"], known.get("text_pair")
     label = known.get("label") if label is None else label
-    usual = table.roles or _usual_roles(table)
+    usual = table.roles or _usual_roles(table, labelled=label is not False)
     if text is None and text_pair is None and usual:
         text, text_pair = usual["text"], usual.get("text_pair")
     if label is None and text == usual.get("text"):
@@ -127,14 +127,14 @@ def choose_columns(
     return columns
 
 
-def _usual_roles(table: Table) -> dict[str, str]:
+def _usual_roles(table: Table, *, labelled: bool) -> dict[str, str]:
     """The hub's layouts for questions and for tagging."""
     name_of = {bare(name): name for name in table.header}
     lists = [bare(name) for name, cell in zip(table.header, table.sample[0][1], strict=False) if is_list(cell)]
     if {"question", "context"} <= name_of.keys():
-        if answers := [name_of[name] for name in ("answers", "answer") if name in name_of]:
-            return {"text": name_of["question"], "text_pair": name_of["context"], "label": answers[0]}
-        return {}
+        answers = [name_of[name] for name in ("answers", "answer") if name in name_of]
+        texts = {"text": name_of["question"], "text_pair": name_of["context"]}
+        return texts | {"label": answers[0]} if answers else {} if labelled else texts
     if words := [name for name in ("tokens", "words") if name in lists]:
         tags = [name for name in ("nertags", "tags", "labels", "upos", "postags") if name in lists]
         if tags or not any(re.fullmatch(_TEXTS, name) for name in name_of):
