@@ -33,12 +33,7 @@ def paper_tasks(data: dict[str, eb.data.Splits]) -> dict[str, eb.Task]:
 def random_bert_base(precision: str = "auto") -> eb.BertEncoder:
     """Speed does not depend on the weights, so only the small encoder's vocabulary is downloaded."""
     small = eb.BertEncoder.from_pretrained(SMALL)
-    encoder = eb.BertEncoder(eb.BertConfig(), small.tokenizer, precision)
-    generator = torch.Generator().manual_seed(0)
-    for parameter in encoder.parameters():
-        if parameter.ndim > 1:
-            torch.nn.init.normal_(parameter, std=0.02, generator=generator)
-    return encoder.to(small.device)
+    return eb.BertEncoder.from_scratch(small.tokenizer, 12, 768, precision=precision)
 
 
 def hardware(encoder: eb.BertEncoder) -> str:

@@ -6,6 +6,7 @@ from extrabert import __version__
 from extrabert.cli.console import Commands
 from extrabert.cli.demo import demo
 from extrabert.cli.evaluate import evaluate
+from extrabert.cli.export import export
 from extrabert.cli.inspect import inspect
 from extrabert.cli.predict import predict
 from extrabert.cli.train import train
@@ -14,7 +15,7 @@ from extrabert.cli.train import train
 @click.group(
     "extrabert",
     cls=Commands,
-    commands=[train, predict, evaluate, inspect, demo],
+    commands=[train, predict, evaluate, export, inspect, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -97,7 +97,7 @@ import_option = click.option(
 )
 hardware_options = _together(
     click.option("--device", help="auto (the default), cpu, cuda or cuda:N."),
-    click.option("--precision", help="auto (the default), fp32, bf16 or fp16."),
+    click.option("--precision", help="auto (the default), fp32, bf16, fp16 or, to predict on a CPU, int8."),
 )
 text_options = _together(
     click.option("--text", metavar="COLUMN", callback=_column, help="The texts: a name, or a position from 0."),

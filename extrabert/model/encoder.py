@@ -20,6 +20,7 @@ from extrabert.model.features import Standardiser, TokenVectors
 from extrabert.model.layers import Embeddings, Layer
 from extrabert.model.modern_layers import ModernEmbeddings, ModernLayer, modern_norm
 from extrabert.model.packing import PackedBatch, pack, passes_by_length
+from extrabert.model.projection import Projection
 from extrabert.model.tokenizer import Tokenizer
 from extrabert.model.tokens import Tokens
 from extrabert.model.vocabulary import read_tokenizer
@@ -42,11 +43,9 @@ class BertEncoder(nn.Module):
 
     def __init__(self, config: BertConfig, tokenizer: Tokenizer, precision: str = "auto", pooler: bool = True) -> None:
         super().__init__()
-        require_choice("precision", precision, ["auto", *hardware.PRECISIONS])
         self.config = config
         self.tokenizer = tokenizer
         self.name = "a new encoder"
-        self.asked_precision = precision
         self.activation_checkpointing = False
         # Off until its tests have passed on a GPU.
         self.flash_attention = False
@@ -65,6 +64,7 @@ class BertEncoder(nn.Module):
             self.final_norm = nn.Identity()
         has_pooler = pooler and "pooler" in config.family.modules
         self.pooler = nn.Linear(config.hidden_size, config.hidden_size) if has_pooler else None
+        self.use_precision(precision)
 
     @classmethod
     def from_scratch(
@@ -108,12 +108,13 @@ class BertEncoder(nn.Module):
         Args:
             device: "auto" takes CUDA where there is one.
             precision: Of the matrix products. "auto" takes "bf16" where the hardware has it, and "fp32" elsewhere.
-                "fp16" is for GPUs without bf16.
+                "fp16" is for GPUs without bf16. "int8" is for prediction on a CPU.
             frozen: Train only the heads.
             max_length: Tokens at which a text is cut. The default is all that the checkpoint has positions for.
             dropout: Replaces the checkpoint's hidden and attention dropout rates.
         """
-        chosen_device = hardware.choose_device(device)
+        chosen_device = hardware.choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
+        hardware.choose_precision(precision, chosen_device)
         folder = checkpoint.find_checkpoint(name, revision)
         settings = checkpoint.read_json(committed(folder, checkpoint.CONFIG_FILE))
         config = BertConfig.from_json(settings)
@@ -159,6 +160,15 @@ class BertEncoder(nn.Module):
     @property
     def precision(self) -> str:
         return hardware.choose_precision(self.asked_precision, self.device)
+
+    def use_precision(self, precision: str) -> Self:
+        """Change the precision of the matrix products. The weights themselves stay as they are, in fp32."""
+        require_choice("precision", precision, ["auto", *hardware.PRECISIONS])
+        self.asked_precision = precision
+        for module in self.modules():
+            if isinstance(module, Projection):
+                module.int8 = precision == "int8"
+        return self
 
     @property
     def frozen(self) -> bool:

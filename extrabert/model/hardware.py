@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from numpy.typing import ArrayLike
 from extrabert import processes
 from extrabert.errors import InputError, require, require_choice
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# The type of the activations. With int8, each product rounds its own inputs.
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 HOST = torch.device("cpu")
 
 
@@ -34,9 +36,18 @@ def choose_device(device: str | torch.device) -> torch.device:
 
 def choose_precision(precision: str, device: torch.device) -> str:
     require_choice("precision", precision, ["auto", *PRECISIONS])
+    require(
+        precision != "int8" or (device == HOST and has_onednn()),
+        "int8 runs on x86 CPUs only. Use device='cpu' on one, or else precision='auto'.",
+    )
     if precision != "auto":
         return precision
     return "bf16" if _has_native_bf16(device) else "fp32"
+
+
+@cache
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 def has_flash_attention(device: torch.device, precision: str, head_size: int) -> bool:

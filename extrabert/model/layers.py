@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from extrabert.model.config import ACTIVATIONS, BertConfig
 from extrabert.model.dropout import dropout
 from extrabert.model.packing import PackedBatch
+from extrabert.model.projection import Projection
 from extrabert.model.rotary import rotate
 
 
@@ -32,11 +32,11 @@ class Layer(nn.Module):
         super().__init__()
         self.config = config
         width = config.hidden_size
-        self.qkv = nn.Linear(width, 3 * width)
-        self.attention_out = nn.Linear(width, width)
+        self.qkv = Projection(width, 3 * width)
+        self.attention_out = Projection(width, width)
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.up = nn.Linear(width, config.intermediate_size)
-        self.down = nn.Linear(config.intermediate_size, width)
+        self.up = Projection(width, config.intermediate_size)
+        self.down = Projection(config.intermediate_size, width)
         self.output_norm = nn.LayerNorm(width, config.layer_norm_eps)
 
     def forward(self, hidden: Tensor, batch: PackedBatch, only_read_rows: bool = False) -> Tensor:
@@ -54,7 +54,7 @@ class Layer(nn.Module):
 
 
 def attend(
-    qkv: nn.Linear,
+    qkv: Projection,
     hidden: Tensor,
     batch: PackedBatch,
     only_read_rows: bool,
@@ -73,10 +73,8 @@ def attend(
         attended = batch.attention(positioned(qkv(hidden).unflatten(1, (3, *heads))), dropout_rate, reach=reach)
         return (attended.index_select(0, rows) if only_read_rows else attended).flatten(1)
 
-    weights = qkv.weight.split([width, 2 * width])
-    biases = (None, None) if qkv.bias is None else qkv.bias.split([width, 2 * width])
-    query = functional.linear(hidden.index_select(0, rows), weights[0], biases[0]).unflatten(1, heads)
+    query = qkv(hidden.index_select(0, rows), stop=width).unflatten(1, heads)
     if theta is not None:
         query = rotate(query, batch.rotation(theta)[:, rows])
-    key_value = positioned(functional.linear(hidden, weights[1], biases[1]).unflatten(1, (2, *heads)))
+    key_value = positioned(qkv(hidden, start=width).unflatten(1, (2, *heads)))
     return batch.read_attention(key_value, dropout_rate, query).flatten(1)

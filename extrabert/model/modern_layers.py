@@ -6,6 +6,7 @@ from extrabert.model.config import ACTIVATIONS, ModernBertConfig
 from extrabert.model.dropout import dropout
 from extrabert.model.layers import attend
 from extrabert.model.packing import PackedBatch
+from extrabert.model.projection import Projection
 
 
 def modern_norm(config: ModernBertConfig) -> nn.LayerNorm:
@@ -31,11 +32,11 @@ class ModernLayer(nn.Module):
         self.reach = config.local_attention // 2 if local else None
         self.theta = config.local_rope_theta if local else config.global_rope_theta
         self.attention_norm = modern_norm(config) if index else nn.Identity()
-        self.qkv = nn.Linear(width, 3 * width, config.attention_bias)
-        self.attention_out = nn.Linear(width, width, config.attention_bias)
+        self.qkv = Projection(width, 3 * width, config.attention_bias)
+        self.attention_out = Projection(width, width, config.attention_bias)
         self.feed_norm = modern_norm(config)
-        self.up = nn.Linear(width, 2 * config.intermediate_size, config.mlp_bias)
-        self.down = nn.Linear(config.intermediate_size, width, config.mlp_bias)
+        self.up = Projection(width, 2 * config.intermediate_size, config.mlp_bias)
+        self.down = Projection(config.intermediate_size, width, config.mlp_bias)
 
     def forward(self, hidden: Tensor, batch: PackedBatch, only_read_rows: bool = False) -> Tensor:
         config = self.config

@@ -14,5 +14,5 @@ def rotation(positions: Tensor, head_size: int, theta: float) -> Tensor:
 
 def rotate(vectors: Tensor, factors: Tensor) -> Tensor:
     """Turn (rows, ..., head size), in fp32."""
-    cosine, sine = factors.unflatten(1, (len(vectors), *[1] * (vectors.ndim - 2)))
+    cosine, sine = factors.unflatten(1, (vectors.shape[0], *[1] * (vectors.ndim - 2)))
     return torch.addcmul(vectors * cosine, vectors.roll(vectors.shape[-1] // 2, -1), sine).to(vectors.dtype)

@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, islice
 from pathlib import Path
 from statistics import mean
 from typing import Any, Self
@@ -16,9 +18,9 @@ from extrabert.data import Example
 from extrabert.data.example import Input, in_chunks
 from extrabert.errors import quoted, require, require_choice
 from extrabert.heads.dense import load_stored
-from extrabert.model import BertEncoder, checkpoint, hardware
+from extrabert.model import BertEncoder, Tokens, checkpoint, hardware
 from extrabert.model.packing import passes_by_length, without_repeats
-from extrabert.multitask import fine_tuned, publishing, recipes, saving
+from extrabert.multitask import exporting, fine_tuned, publishing, recipes, saving
 from extrabert.multitask.examples import Data, check_examples, dev_of, prepared
 from extrabert.multitask.scores import Scores
 from extrabert.tasks import TASKS, Encoded, Task
@@ -79,15 +81,33 @@ class MultiTaskModel(nn.Module):
 
     def forward(self, batch: Mapping[str, Sequence[Encoded]]) -> dict[str, Tensor]:
         """Run the examples of all the batch's tasks through one encoder pass, and each through its task's head."""
-        sequences = {name: [tokens for item in items for tokens in item.sequences] for name, items in batch.items()}
-        flat = [tokens for part in sequences.values() for tokens in part]
-        if self.training or len(batch) == 1:
-            vectors = self.encoder.read(flat)
-        else:
-            distinct, places = without_repeats(flat)
-            vectors = self.encoder.read(distinct)[hardware.to_device(np.array(places, int), self.encoder.device)]
-        sizes = [sum(len(tokens.spans) for tokens in part) for part in sequences.values()]
-        return {name: self._apply_head(name, rows) for name, rows in zip(batch, vectors.split(sizes), strict=True)}
+        fresh = {name: items for name, items in batch.items() if any(item.vectors is None for item in items)}
+        flat = [tokens for items in fresh.values() for item in items for tokens in item.sequences]
+        # In training, equal texts must get dropout masks of their own.
+        rows = self.encoder.read(flat) if self.training or len(fresh) < 2 else self._read_distinct(flat)
+        vectors = dict(zip(fresh, rows.split([sum(i.spans for i in items) for items in fresh.values()]), strict=True))
+        for name in batch.keys() - fresh.keys():
+            vectors[name] = hardware.to_device(np.concatenate([item.vectors for item in batch[name]]), rows.device)
+        return {name: self.apply_head(name, vectors[name]) for name in batch}
+
+    def apply_head(self, name: str, vectors: Tensor) -> Tensor:
+        recipe, head = self.tasks[name].head, self.head(name)
+        if recipe.pooling == "pooler":
+            vectors = self.encoder.apply_pooler(vectors)
+        if recipe.siamese:
+            vectors = vectors.unflatten(0, (-1, 2))
+        if head.training:
+            for module in head.modules():
+                if isinstance(module, nn.BatchNorm1d):
+                    module.train(len(vectors) >= _LEAST_ROWS_FOR_BATCH_NORM)
+        return head(vectors)
+
+    @torch.no_grad()
+    def with_vectors(self, items: Sequence[Encoded]) -> list[Encoded]:
+        """Run the encoder now, once for each distinct sequence, so that `forward` needs only the heads."""
+        rows = self._read_distinct([tokens for item in items for tokens in item.sequences]).numpy(force=True)
+        ends = accumulate(item.spans for item in items)
+        return [replace(item, vectors=rows[end - item.spans : end]) for item, end in zip(items, ends, strict=True)]
 
     def predict(self, task: str, inputs: Iterable[Input], **options: Any) -> list[Any]:
         """Answer each text, pair or example, in order.
@@ -121,6 +141,11 @@ class MultiTaskModel(nn.Module):
     def map_outputs(self, encoded: Mapping[str, Sequence[Encoded]], finish: Finish) -> dict[str, list[Any]]:
         """Run the examples in passes, and let `finish` make a result for each from its pass's outputs."""
         self.eval()
+        # A siamese head's texts often come again in other pairs, as a query does with each of its candidates.
+        apart = [name for name, items in encoded.items() if self.tasks[name].head.siamese and len(items) > 1]
+        if apart := [name for name in apart if encoded[name][0].vectors is None]:
+            ready = iter(self.with_vectors([item for name in apart for item in encoded[name]]))
+            encoded = {**encoded, **{name: list(islice(ready, len(encoded[name]))) for name in apart}}
         lengths = [max(item.length for item in items) for items in zip(*encoded.values(), strict=True)]
         results: dict[str, list[Any]] = {name: [None] * len(lengths) for name in encoded}
         for members in passes_by_length(lengths, hardware.tokens_per_prediction_pass(self.encoder.device)):
@@ -150,6 +175,16 @@ class MultiTaskModel(nn.Module):
     def save_pretrained(self, folder: str | Path) -> None:
         """Write the model to a folder. If saving is cut short, a model that was there before still loads."""
         checkpoint.save_folder(folder, self.write_files)
+
+    def export_onnx(self, folder: str | Path, tasks: Sequence[str] | None = None, *, overwrite: bool = False) -> float:
+        """Write one fp32 graph with the heads of all `tasks`, its tokenizer and its label names.
+
+        Returns the largest difference from the model's own outputs, on texts of several lengths.
+        """
+        require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
+        taken = committed(Path(folder).expanduser(), exporting.GRAPH_FILE).exists()
+        require(overwrite or not taken, f"{folder} already holds a graph. Choose another folder, or overwrite=True.")
+        return exporting.export(self.eval(), folder, list(dict.fromkeys(tasks or self.tasks)))
 
     def push_to_hub(self, name: str, *, private: bool = True, token: str | None = None) -> str | None:
         """Upload the model and its card, and nothing else. The first process does so, and returns the address."""
@@ -209,14 +244,6 @@ class MultiTaskModel(nn.Module):
                 answers[name] += part
         return answers
 
-    def _apply_head(self, name: str, vectors: Tensor) -> Tensor:
-        recipe, head = self.tasks[name].head, self.head(name)
-        if recipe.pooling == "pooler":
-            vectors = self.encoder.apply_pooler(vectors)
-        if recipe.siamese:
-            vectors = vectors.unflatten(0, (-1, 2))
-        if head.training:
-            for module in head.modules():
-                if isinstance(module, nn.BatchNorm1d):
-                    module.train(len(vectors) >= _LEAST_ROWS_FOR_BATCH_NORM)
-        return head(vectors)
+    def _read_distinct(self, sequences: Sequence[Tokens]) -> Tensor:
+        distinct, places = without_repeats(sequences)
+        return self.encoder.read(distinct)[hardware.to_device(np.array(places, int), self.encoder.device)]

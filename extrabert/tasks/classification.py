@@ -75,6 +75,9 @@ class Classification(LabelledTask):
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
         return outputs.softmax(1).amax(1).tolist()
 
+    def served(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
     def describe(self) -> str:
         return f"classification into {len(self.labels):,} labels: {listing(self.labels, 100)}"
 

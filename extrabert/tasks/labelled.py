@@ -55,6 +55,9 @@ class LabelledTask(Task):
             "Correct it, or add it to the task's labels."
         )
 
+    def serving_notes(self) -> dict[str, Any]:
+        return {"labels": list(self.labels)}
+
     @cached_property
     def _indices_like(self) -> dict[Any, list[int]]:
         indices: dict[Any, list[int]] = {}

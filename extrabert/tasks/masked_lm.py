@@ -36,6 +36,7 @@ class MaskedLM(Task):
     pairs: bool | None = False
     rate: float = 0.15
     length: int = 128
+    reads = "masks"
     needs_labels: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -127,6 +128,9 @@ class MaskedLM(Task):
 
     def fit(self, examples: Sequence[Example]) -> Self:
         return self
+
+    def served(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
 
     def describe(self) -> str:
         return f"filling in {self.rate:.0%} of the tokens, in passages of up to {self.length}"

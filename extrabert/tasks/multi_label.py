@@ -113,6 +113,12 @@ class MultiLabel(LabelledTask):
         each = [metrics.f1(hits[label], true[label], predicted[label]) for label in true | predicted]
         return {"micro_f1": metrics.f1(hits.total(), true.total(), predicted.total()), "macro_f1": fmean(each or [0])}
 
+    def served(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def serving_notes(self) -> dict[str, Any]:
+        return super().serving_notes() | {"thresholds": self._thresholds}
+
     def describe(self) -> str:
         return f"any of {len(self.labels):,} labels: {listing(self.labels, 100)}"
 

@@ -40,6 +40,7 @@ class QuestionAnswering(Task):
     unanswerable: bool | None = None
     window: int = 384
     longest_answer: int = 30
+    reads = "tokens"
     counts_characters: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -125,6 +126,9 @@ class QuestionAnswering(Task):
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         each = [self._match(answer, label) for answer, label in zip(predictions, labels, strict=True)]
         return {"f1": fmean(f1 for f1, _ in each), "exact_match": fmean(exact for _, exact in each)}
+
+    def serving_notes(self) -> dict[str, Any]:
+        return {"unanswerable": bool(self.unanswerable), "longest_answer": self.longest_answer}
 
     def describe(self) -> str:
         return "answering questions from a passage" + ", or saying that it has no answer" * bool(self.unanswerable)

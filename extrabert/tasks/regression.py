@@ -87,7 +87,10 @@ class Regression(Task):
         return squared_error * (self._scale**2 if self.raw_loss else 0.5)
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
-        return (self._standardised(outputs.double()) * self._scale + self._center).clamp(*self._range).tolist()
+        return self.served(outputs).tolist()
+
+    def served(self, outputs: Tensor) -> Tensor:
+        return (self._standardised(outputs).double() * self._scale + self._center).clamp(*self._range)
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         return metrics.value_scores(labels, predictions)

@@ -39,6 +39,7 @@ class Tagging(LabelledTask):
     >>> Tagging(["O", "B-person", "I-person"])
     """
 
+    reads = "tokens"
     takes_words: ClassVar[bool] = True
     counts_characters: ClassVar[bool] = True
 
@@ -109,6 +110,9 @@ class Tagging(LabelledTask):
         shares = {"precision": hits / max(1, predicted), "recall": hits / max(1, true)}
         return {"f1": metrics.f1(hits, true, predicted), **shares, **accuracy}
 
+    def served(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
     def describe(self) -> str:
         return f"tagging words with {len(self.labels):,} tags: {listing(self.labels, 100)}"
 
@@ -175,7 +179,7 @@ def _first_tokens(text: str, located: Located, words: Sequence[Span]) -> np.ndar
     found = np.where(first < stop, first, -1)
     # Byte-level BPE can give the space before a rare word a token of its own, and taggers are trained on that one.
     later = np.flatnonzero(found > 0)
-    for at in later[located.ends[found[later] - 1] == [words[at][0] for at in later]]:
+    for at in later[located.ends[found[later] - 1] == [words[at][0] for at in later.tolist()]].tolist():
         found[at] -= text[located.starts[found[at] - 1] : words[at][0]] in ("", " ")
     return found
 

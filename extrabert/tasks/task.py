@@ -32,16 +32,22 @@ class Encoded:
         targets: What `Task.loss` gets for this example, joined with the others' along the first dimension.
         count: The number of terms that the example adds to the loss.
         context: Anything else that `augment` or `decode` needs.
+        vectors: The encoder's vector for each span, where the model has computed them beforehand.
     """
 
     sequences: tuple[Tokens, ...]
     targets: NDArray[Any] | None = None
     count: int = 1
     context: Any = None
+    vectors: NDArray[np.float32] | None = None
 
     @property
     def length(self) -> int:
         return sum(map(len, self.sequences))
+
+    @property
+    def spans(self) -> int:
+        return sum(len(tokens.spans) for tokens in self.sequences)
 
     @property
     def cut(self) -> bool:
@@ -50,7 +56,7 @@ class Encoded:
 
 def rows_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:
     """Split a head's outputs, on the host: one row for each example, or one for each span that it reads."""
-    counts = [sum(len(tokens.spans) for tokens in item.sequences) for item in encoded]
+    counts = [item.spans for item in encoded]
     counts = counts if sum(counts) == len(outputs) else [len(outputs) // len(encoded)] * len(encoded)
     return np.split(outputs.numpy(force=True), np.cumsum(counts)[:-1])
 
@@ -186,6 +192,19 @@ class Task(ABC):
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         """Return a copy with the values that the trained head's outputs for the dev examples settle."""
         return self
+
+    @property
+    def reads(self) -> Literal["text", "tokens", "masks"] | None:
+        """What an exported graph gives the head: a vector for each text, each token or each mask. None bars export."""
+        return "text" if type(self).encode is Task.encode else None
+
+    def served(self, outputs: Tensor) -> Tensor:
+        """What an exported graph returns for the head's outputs."""
+        return outputs
+
+    def serving_notes(self) -> dict[str, Any]:
+        """The plain values that a server needs to turn those into answers."""
+        return {}
 
     def describe(self) -> str:
         """What the task does, in a line."""

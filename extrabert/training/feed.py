@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from extrabert.data import Example, Splits
 from extrabert.errors import require
 from extrabert.model import Tokenizer
+from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data, check_examples, dev_of, prepared, train_of
 from extrabert.tasks import Encoded, Task
+from extrabert.training.kept_vectors import MOST_BYTES, KeptVectors
 
 
 class Feed:
@@ -26,12 +28,20 @@ class Feed:
         self.task = fitted(name, task, train_of(data))
         self.train = prepared(name, self.task, train_of(data), "train", tokenizer)
         self.dev = prepared(name, self.task, chosen_dev(data, dev), "score", tokenizer)
-        self.encoded_train = self.task.encode(self.train, tokenizer, labelled=True)
+        self.encoded_train: Sequence[Encoded] = self.task.encode(self.train, tokenizer, labelled=True)
         require(self.encoded_train, f"Task {name!r} has only empty texts to train on. Give it others.")
-        self.encoded_dev = self.task.encode(self.dev, tokenizer, labelled=False)
+        self.encoded_dev: Sequence[Encoded] = self.task.encode(self.dev, tokenizer, labelled=False)
+        self.cut = sum(item.cut for item in [*self.encoded_train, *self.encoded_dev])
         self.drawn = 0
         self._key = (seed, zlib.crc32(name.encode()))
         self._order = lru_cache(maxsize=1)(self._shuffle)
+
+    def keep_vectors(self, model: MultiTaskModel) -> None:
+        """For a frozen encoder. Examples that vary with each draw, or whose vectors would fill the memory, stay out."""
+        size = 4 * model.encoder.width * sum(item.spans for item in [*self.encoded_train, *self.encoded_dev])
+        if type(self.task).augment is Task.augment and size <= MOST_BYTES:
+            self.encoded_train = KeptVectors(model, self.encoded_train, self._order(0))
+            self.encoded_dev = KeptVectors(model, self.encoded_dev, np.arange(len(self.encoded_dev)))
 
     def __len__(self) -> int:
         """What there is to draw. Each window of a long text counts as an example."""

@@ -39,7 +39,7 @@ def _review(feed: Feed, answered: Answered | None, trained_on: set[frozenset[str
         dev_examples=len(feed.dev),
         drawn=feed.drawn,
         never_seen=max(0, len(feed) - feed.drawn),
-        cut=sum(item.cut for item in [*feed.encoded_train, *feed.encoded_dev]),
+        cut=feed.cut,
         dev_in_training=sum(_content(example) in trained_on for example in feed.dev),
         baseline=baseline,
         findings=findings,

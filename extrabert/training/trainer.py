@@ -66,6 +66,10 @@ class MultiTaskTrainer:
         """
         model, settings = self.model, self.settings
         require(checkpoint is not None or not resume, "resume=True needs the run's folder. Give it as checkpoint=.")
+        require(
+            model.encoder.precision != "int8" or model.encoder.frozen,
+            "int8 cannot train the encoder. Freeze it, or use precision='auto'.",
+        )
         budget = Budget(epochs, max_steps, minutes)
         feeds = self._feeds(data, dev or {})
         self.strategy.reset()
@@ -80,7 +84,10 @@ class MultiTaskTrainer:
             run.begin(resume=resume)
             model.tasks |= {name: feed.task for name, feed in feeds.items()}
             earlier_scores, model.scores = model.scores, None
-            if not model.encoder.frozen:
+            if model.encoder.frozen:
+                for feed in feeds.values():
+                    feed.keep_vectors(model)
+            else:
                 model.encoder.standardisers = {}
             model.report = report = run.train()
             model.scores = report.scores

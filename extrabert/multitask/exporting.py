@@ -1,0 +1,113 @@
+"""One ONNX graph with all heads, with the files that serving it needs, checked against the model."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from extrabert.data import Example
+from extrabert.errors import ExtrabertError, listing, needing_extra, require
+from extrabert.model import checkpoint, hardware
+from extrabert.multitask.graph import INPUTS, Graph
+from extrabert.tasks import TASKS, Task
+
+if TYPE_CHECKING:
+    from extrabert.multitask.model import MultiTaskModel
+
+GRAPH_FILE, TASKS_FILE, TOKENIZER_FILE = "model.onnx", "onnx_tasks.json", "onnx_tokenizer.json"
+_TOLERANCE = 2e-3
+_PROBES = ["A cat [MASK].", "The long film was very dull and [MASK], and it ran on. " * 12, "Good", "It is a dog"]
+
+
+def export(model: "MultiTaskModel", folder: str | Path, tasks: Sequence[str]) -> float:
+    """Return the largest difference between the graph's outputs and the model's."""
+    with needing_extra("onnx"):
+        import onnxruntime
+        import onnxscript  # noqa: F401  # torch's exporter needs it.
+    unknown = [name for name in tasks if model.task(name).reads is None]
+    require(not unknown, f"No graph can feed the head of {listing(unknown)}. Name the other tasks with tasks=.")
+    if (model.encoder.precision, model.encoder.device) != ("fp32", hardware.HOST):
+        model = copy.deepcopy(model).to(hardware.HOST)
+        model.encoder.use_precision("fp32")
+    differences: list[float] = []
+
+    def write(staging: Path) -> None:
+        _write_graph(Graph(model, tasks).eval(), staging / GRAPH_FILE)
+        session = onnxruntime.InferenceSession(staging / GRAPH_FILE, providers=["CPUExecutionProvider"])
+        differences.extend(_difference(model, name, session, f"output_{at}") for at, name in enumerate(tasks))
+        if not all(difference <= _TOLERANCE for difference in differences):
+            found = dict(zip(tasks, differences, strict=True))
+            raise ExtrabertError(f"The graph's outputs differ from the model's, so nothing was written: {found}.")
+
+        tokenizer = copy.deepcopy(model.encoder.tokenizer.backend)
+        tokenizer.enable_truncation(model.encoder.tokenizer.max_length)
+        tokenizer.enable_padding(pad_id=model.encoder.config.pad_token_id or 0)
+        (staging / TOKENIZER_FILE).write_text(tokenizer.to_str(), encoding="utf-8")
+        notes = {name: {"output": f"output_{at}", **_notes(model.tasks[name])} for at, name in enumerate(tasks)}
+        checkpoint.write_json(staging / TASKS_FILE, notes)
+
+    checkpoint.save_folder(folder, write)
+    return max(differences, default=0.0)
+
+
+def _notes(task: Task) -> dict[str, Any]:
+    general = {"kind": TASKS.name_of(task), "pairs": task.takes_pairs, "siamese": task.head.siamese}
+    return general | task.serving_notes()
+
+
+def _write_graph(graph: Graph, path: Path) -> None:
+    sample = tuple(torch.full((5, 3), value) for value in (1, 1, 0))
+    free = {0: "texts", 1: "tokens"}
+    outputs = [f"output_{at}" for at in range(len(graph.tasks))]
+    with _quietly(), torch.no_grad():
+        program = torch.onnx.export(
+            graph, sample, input_names=INPUTS, output_names=outputs, dynamic_shapes=[free] * 3, verbose=False
+        )
+    assert program is not None
+    # The exporter notes each operation's source line, with the paths of this computer.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    program.save(path)
+
+
+@torch.no_grad()
+def _difference(model: "MultiTaskModel", name: str, session: Any, output: str) -> float:
+    """On batches of other shapes than the graph was traced with, at the rows that the task reads."""
+    task, tokenizer, worst = model.tasks[name], model.encoder.tokenizer, [0.0]
+    for texts in (_PROBES, _PROBES[:1]):
+        examples = [Example(text, _PROBES[3] if task.takes_pairs else None) for text in texts]
+        encoded = task.encode(examples, tokenizer, labelled=False)
+        sequences = [tokens for item in encoded for tokens in item.sequences]
+        lengths = np.array([[len(tokens)] for tokens in sequences])
+        places = np.arange(lengths.max())
+        ids = np.array([np.pad(tokens.ids, (0, len(places) - len(tokens))) for tokens in sequences])
+        second = (places >= np.array([[tokens.second_start] for tokens in sequences])) & (places < lengths)
+        inputs = [values.astype(np.int64) for values in (ids, places < lengths, second)]
+        [actual] = session.run([output], dict(zip(INPUTS, inputs, strict=True)))
+        if task.reads != "text":
+            read = [(row, start) for row, tokens in enumerate(sequences) for start, _ in tokens.spans]
+            masks = np.argwhere(ids == tokenizer.special_tokens[tokenizer.mask_token]) if task.reads == "masks" else ()
+            row_of = {(row, place): at for at, (row, place) in enumerate(masks)}
+            actual = np.array([actual[row_of.get(where, where)] for where in read])
+        expected = task.served(model({name: encoded})[name]).numpy()
+        worst.append(np.abs(actual - expected).max() / max(1.0, np.abs(expected).max()))
+    return float(np.max(worst))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, which a user can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,89 @@
+"""Prediction's own forms of the weights, and the work that is done only once."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import extrabert as eb
+from extrabert.model import hardware
+from extrabert.model.projection import Projection
+from tests.support import SMALL, moods, rated_pairs, relative_error, three_data, three_tasks, train, with_dev
+
+needs_onednn = pytest.mark.skipif(not hardware.has_onednn(), reason="needs an x86 CPU")
+
+
+@pytest.mark.parametrize(
+    ("form", "tolerance"), [("fp32", 1e-5), ("bf16", 1e-2), pytest.param("int8", 2e-2, marks=needs_onednn)]
+)
+@pytest.mark.parametrize("bias", [True, False])
+@torch.no_grad()
+def test_a_kept_form_is_right_and_follows_its_weight(form, tolerance, bias):
+    torch.manual_seed(0)
+    layer, rows = Projection(320, 400, bias), torch.randn(5, 320) * torch.tensor([[1e-3], [1], [1e3], [1], [0]])
+    layer.int8 = form == "int8"
+    changes = [lambda: None, lambda: layer.weight[300].mul_(-9), lambda: layer.weight.data.mul_(2)]
+    for change in changes:
+        change()
+        expected = functional.linear(rows, layer.weight, layer.bias)
+        with torch.autocast("cpu", torch.bfloat16, enabled=form == "bf16"):
+            for actual in (layer(rows), torch.cat([layer(rows, stop=100), copy.deepcopy(layer)(rows, start=100)], 1)):
+                assert all(relative_error(a, b) < tolerance for a, b in zip(actual[:4], expected, strict=False))
+                assert actual.isfinite().all()
+
+
+@needs_onednn
+@torch.no_grad()
+def test_int8_sums_do_not_overflow():
+    layer = Projection(64, 16, bias=False)
+    layer.weight.fill_(1)
+    layer.int8 = True
+    assert layer(torch.ones(1, 64)).flatten().tolist() == pytest.approx([64] * 16)
+
+
+@needs_onednn
+def test_int8_is_close_to_fp32_whatever_else_is_in_the_batch(from_hub):
+    texts = ["A cat naps.", "", "The long film goes on and on. " * 40]
+    exact, rounded = (eb.BertEncoder.from_pretrained(from_hub(SMALL), precision=name) for name in ("fp32", "int8"))
+    together = rounded.embed(texts)
+    assert 1e-4 < relative_error(torch.tensor(together), torch.tensor(exact.embed(texts))) < 0.05
+    np.testing.assert_allclose(rounded.embed(texts[:1])[0], together[0], atol=0.01)
+
+
+@needs_onednn
+def test_int8_trains_only_heads(tiny):
+    model = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(tiny, precision="int8"), three_tasks())
+    with pytest.raises(eb.InputError, match="int8 cannot train"):
+        train(model, three_data())
+    model.encoder.freeze()
+    assert train(model, three_data()).skipped_steps == 0
+
+
+def counting(model):
+    sequences = []
+    pack = model.encoder.pack
+    model.encoder.pack = lambda given: sequences.extend(given) or pack(given)
+    return sequences
+
+
+def test_a_frozen_encoder_reads_each_text_once_and_trains_the_same_heads(make_model, monkeypatch):
+    data = with_dev(three_data())
+    kept, recomputed = make_model(frozen=True), make_model(frozen=True)
+    sequences = counting(kept)
+    train(kept, data, 4)
+    assert len(sequences) <= (24 + 5) + (16 + 5) + 2 * (12 + 5)
+    monkeypatch.setattr("extrabert.training.feed.MOST_BYTES", 0)
+    train(recomputed, data, 4)
+    torch.testing.assert_close(kept.heads.state_dict(), recomputed.heads.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_a_siamese_head_reads_each_distinct_text_once(make_model):
+    model = make_model({"score": eb.Regression(head=eb.heads.Siamese())})
+    texts = list({example.text for example in moods(40)})
+    pairs = [(first, second) for first in texts for second in texts] + [rated_pairs(1)[0].texts]
+    sequences = counting(model)
+    answers = model.predict("score", pairs)
+    assert len(sequences) == len({text for pair in pairs for text in pair})
+    assert answers[::97] == pytest.approx([model.predict("score", [pair])[0] for pair in pairs[::97]], abs=1e-5)

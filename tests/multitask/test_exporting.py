@@ -1,0 +1,73 @@
+import json
+import runpy
+
+import numpy as np
+import pytest
+import torch
+
+import extrabert as eb
+from extrabert.tasks.inference import infer_task
+from tests.cli.test_cli import cli
+from tests.model.test_families import LONG, SHORT, random_checkpoint
+from tests.support import BUILT_IN_KINDS, EXAMPLES_OF_KIND, ROOT, rated_pairs, run_python, train
+
+Server = runpy.run_path(str(ROOT / "examples/serve_onnx.py"))["Server"]
+TEXTS = ["the cat naps", "a very good film and a dull dog", "it"]
+PAIRS = [(text, other) for text in TEXTS for other in TEXTS[:2]]
+
+
+def test_one_graph_serves_every_kind_without_torch(tiny, tmp_path):
+    data = {kind: EXAMPLES_OF_KIND[kind](40) for kind in BUILT_IN_KINDS}
+    tasks = {kind: infer_task(examples, kind) for kind, examples in data.items()}
+    tasks["apart"] = eb.Regression(head=eb.heads.Siamese(top=eb.heads.MLP()))
+    model = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(tiny, precision="fp32"), tasks)
+    train(model, data | {"apart": rated_pairs(40, unit=1e5)}, 3, learning_rate=3e-3)
+    model.save_pretrained(tmp_path)
+    assert json.loads(cli("export", tmp_path, "--out", tmp_path, "--json").stdout)["largest_difference"] < 1e-4
+    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
+
+    server = Server(tmp_path)
+    for size in (1, 3):
+        texts, pairs = TEXTS[:size], PAIRS[:size]
+        for name, inputs in [("classification", texts), ("multi_label", texts), ("next_sentence", pairs)]:
+            assert server.predict(name, inputs) == model.predict(name, inputs)
+        for name in ("regression", "apart"):
+            assert server.predict(name, pairs) == pytest.approx(model.predict(name, pairs), rel=1e-4)
+        tags = [[tag for _, tag in words] for words in server.predict("tagging", texts)]
+        assert tags == model.predict("tagging", [text.split() for text in texts])
+        answers = [answer["text"] for answer in model.predict("question_answering", pairs)]
+        assert server.predict("question_answering", pairs) == answers
+    assert [server.predict("masked_lm", ["a [MASK] naps"])] == model.predict("masked_lm", ["a [MASK] naps"])
+
+    code = (
+        "import runpy, sys; runpy.run_path('examples/serve_onnx.py', None, '__main__'); print('torch' in sys.modules)"
+    )
+    assert run_python(code, tmp_path, "classification", "it").split() == [
+        str(model.predict("classification", ["it"])),
+        "False",
+    ]
+    with pytest.raises(eb.InputError, match="already holds a graph"):
+        model.export_onnx(tmp_path)
+
+
+@pytest.mark.parametrize(("family", "precision"), [("roberta", "int8"), ("distilbert", "bf16"), ("modernbert", "fp32")])
+def test_families_export_in_fp32(family, precision, tiny, tmp_path):
+    random_checkpoint(tmp_path, tiny, family)
+    model = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(tmp_path, precision=precision), {"x": eb.Regression()})
+    model.predict("x", SHORT)
+    model.export_onnx(tmp_path)
+    assert model.encoder.precision == precision
+    model.encoder.use_precision("fp32")
+    np.testing.assert_allclose(Server(tmp_path).predict("x", SHORT + LONG), model.predict("x", SHORT + LONG), atol=1e-4)
+
+
+def test_a_graph_that_differs_is_not_written(make_model, tmp_path):
+    class Unfaithful(torch.nn.Module):
+        def forward(self, rows):
+            return rows[:, :1] + torch.compiler.is_compiling()
+
+    model = make_model({"x": eb.Regression()})
+    model.heads[0] = Unfaithful()
+    with pytest.raises(eb.ExtrabertError, match="differ from the model's"):
+        model.export_onnx(tmp_path)
+    assert not list(tmp_path.iterdir())
