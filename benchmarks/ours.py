@@ -1,0 +1,36 @@
+"""Our side of each race, through the public API with its defaults."""
+
+import numpy as np
+
+import extrabert as eb
+
+
+def _model(setup, tasks, precision=None):
+    encoder = eb.BertEncoder.from_pretrained(setup.folder, precision=precision or setup.precision)
+    encoder.flash_attention = setup.flash
+    return eb.MultiTaskModel(encoder, tasks)
+
+
+def train(setup, tasks, batches):
+    """The same examples as the peer's, but in random batches."""
+    data = {name: [example for batch in parts for example in batch] for name, parts in batches.items()}
+    size = sum(len(parts[0]) for parts in batches.values())
+    trainer = eb.MultiTaskTrainer(_model(setup, tasks), batch_size=size, progress=False)
+    return lambda: trainer.fit(data, epochs=1).steps
+
+
+def predict(setup, tasks, inputs):
+    model = _model(setup, tasks)
+    return lambda: len(model.predict_all(inputs, list(tasks)))
+
+
+def score_pairs(setup, groups, precision=None):
+    """Each group is one call. The head is the one that `peers.save_scorer` gave the others."""
+    model = eb.MultiTaskModel.from_pretrained(setup.scorer, precision=precision or setup.precision, task="score")
+    model.encoder.flash_attention = setup.flash
+    return lambda: np.concatenate([model.predict("score", group) for group in groups])
+
+
+def embed(setup, texts):
+    encoder = eb.BertEncoder.from_pretrained(setup.folder, precision=setup.precision)
+    return lambda: encoder.embed(texts)
