@@ -1,6 +1,7 @@
 """The peers, as their best user would run them: sorted batches, SDPA, fused AdamW, and bf16 where it is native."""
 
 import logging
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,7 @@ def save_scorer(setup, *, onnx):
     from onnxruntime.transformers import optimizer
 
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
     sample = dict(tokenizer(["a b", "c d e", "f"], ["g", "h", "i"], padding=True, return_tensors="pt"))
     plain, fused, rounded = (str(Path(setup.scorer) / f"{name}.onnx") for name in ("plain", "fp32", "int8"))
     # The older exporter writes the patterns that ONNX Runtime's BERT fusions look for.

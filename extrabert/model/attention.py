@@ -56,19 +56,31 @@ class PaddedAttention:
         self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
     ) -> Tensor:
         parts = self.fused.gather(fused) if query is None else [*self.query.gather(query), *self.fused.gather(fused)]
-        outputs = [
-            _attend(q, k, v, bias, dropout_rate)
-            if reach is None or k.shape[1] <= reach + 1
-            else _attend_nearby(q, k, v, bias, dropout_rate, reach)
-            for q, k, v, bias in zip(*parts, self.biases, strict=True)
-        ]
+        blocks = zip(*parts, self.biases, strict=True)
+        outputs = [_attend(q, k, v, bias, dropout_rate, reach) for q, k, v, bias in blocks]
         return self.query.scatter(outputs).unflatten(0, (-1, fused.shape[2]))
 
 
-Attention = FlashAttention | PaddedAttention
+class LoneAttention:
+    """A single sequence is its own block, which spares a server's one request all planning and copying."""
+
+    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
+        self.bias = torch.zeros(1, 1, lengths[0], device=device)
+
+    def __call__(
+        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
+    ) -> Tensor:
+        *own_query, key, value = fused.permute(1, 2, 0, 3)
+        query = own_query[0] if query is None else query.transpose(0, 1)
+        return _attend(query, key, value, self.bias, dropout_rate, reach).transpose(0, 1)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float) -> Tensor:
+Attention = FlashAttention | PaddedAttention | LoneAttention
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int | None) -> Tensor:
+    if reach is not None and key.shape[1] > reach + 1:
+        return _attend_nearby(query, key, value, bias, dropout_rate, reach)
     if dropout_rate == 0 or not query.is_cpu:
         return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias[None], dropout_rate)[0]
     # torch's fused CPU kernel has no dropout, and its fallback draws slow random numbers.
@@ -85,7 +97,7 @@ def _attend_nearby(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop
         far = (places[queries, None] - places[keys]).abs() > reach
         # Finite, because a query of padding may have no real key in reach, and would give NaN.
         nearby = bias[..., keys].clamp(min=_OUT_OF_SIGHT).masked_fill(far, _OUT_OF_SIGHT)
-        outputs.append(_attend(query[:, queries], key[:, keys], value[:, keys], nearby, dropout_rate))
+        outputs.append(_attend(query[:, queries], key[:, keys], value[:, keys], nearby, dropout_rate, None))
     return torch.cat(outputs, 1)
 
 

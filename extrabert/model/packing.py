@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from extrabert.model.attention import Attention, FlashAttention, PaddedAttention
+from extrabert.model.attention import Attention, FlashAttention, LoneAttention, PaddedAttention
 from extrabert.model.config import BertConfig
 from extrabert.model.hardware import to_device
 from extrabert.model.rotary import rotation
@@ -71,7 +71,7 @@ def pack(
     read_rows = (lengths.cumsum() - lengths)[sequence_of_row] + spans[span_of_row, 0] + _count_within(span_lengths)
 
     heads = config.num_attention_heads
-    attention = FlashAttention if flash else PaddedAttention
+    attention = FlashAttention if flash else LoneAttention if len(sequences) == 1 else PaddedAttention
     return PackedBatch(
         ids=to_device(np.concatenate([tokens.ids for tokens in sequences], dtype=np.int64), device),
         segments=to_device(segments.astype(np.int64), device),

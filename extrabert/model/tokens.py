@@ -46,7 +46,7 @@ class Located:
         """For each `(start, end)` in the text, the `(start, stop)` of the tokens that touch it. That can be empty."""
         starts, ends = np.asarray(characters, np.int32).reshape(-1, 2).T
         first, stop = self.ends.searchsorted(starts, "right"), self.starts.searchsorted(ends, "left")
-        return np.stack([first, np.where(starts < ends, np.maximum(first, stop), first)], 1)
+        return np.array([first, np.maximum(first, stop * (starts < ends))]).T
 
 
 def windows(length: int, room: int, overlap: int) -> list[Span]:

@@ -140,7 +140,8 @@ class MultiTaskModel(nn.Module):
     @torch.no_grad()
     def map_outputs(self, encoded: Mapping[str, Sequence[Encoded]], finish: Finish) -> dict[str, list[Any]]:
         """Run the examples in passes, and let `finish` make a result for each from its pass's outputs."""
-        self.eval()
+        if self.training or self.encoder.training or any(head.training for head in self.heads):
+            self.eval()
         # A siamese head's texts often come again in other pairs, as a query does with each of its candidates.
         apart = [name for name, items in encoded.items() if self.tasks[name].head.siamese and len(items) > 1]
         if apart := [name for name in apart if encoded[name][0].vectors is None]:

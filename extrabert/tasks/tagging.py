@@ -175,13 +175,12 @@ class _Rows:
 
 def _first_tokens(text: str, located: Located, words: Sequence[Span]) -> np.ndarray:
     """-1 for a word that the tokenizer drops, as it does a zero-width space."""
-    first, stop = located.tokens_of(words).T
-    found = np.where(first < stop, first, -1)
-    # Byte-level BPE can give the space before a rare word a token of its own, and taggers are trained on that one.
-    later = np.flatnonzero(found > 0)
-    for at in later[located.ends[found[later] - 1] == [words[at][0] for at in later.tolist()]].tolist():
-        found[at] -= text[located.starts[found[at] - 1] : words[at][0]] in ("", " ")
-    return found
+    found = []
+    for (start, _), (first, stop) in zip(words, located.tokens_of(words).tolist(), strict=True):
+        # Byte-level BPE can give the space before a rare word a token of its own, and taggers are trained on that one.
+        after_blank = first and located.ends[first - 1] == start and text[located.starts[first - 1] : start] in " "
+        found.append(first - bool(after_blank) if first < stop else -1)
+    return np.array(found, np.int64)
 
 
 def _pieces(text: str, located: Located) -> list[Span]:

@@ -29,12 +29,13 @@ def read_in_windows(
     Returns the windows that read anything, each with the indices of its positions.
     """
     runs = windows(len(ids), tokenizer.room(), OVERLAP)
-    borders = [(before[1] + after[0]) // 2 for before, after in pairwise(runs)]
-    owners = np.searchsorted(borders, positions, "right")
-    by_window = np.split(owners.argsort(kind="stable"), np.bincount(owners, minlength=len(runs)).cumsum()[:-1])
+    by_window = [np.arange(len(positions))]
+    if len(runs) > 1:
+        owners = np.searchsorted([(before[1] + after[0]) // 2 for before, after in pairwise(runs)], positions, "right")
+        by_window = np.split(owners.argsort(kind="stable"), np.bincount(owners, minlength=len(runs)).cumsum()[:-1])
     parts = []
     for (start, stop), members in zip(runs, by_window, strict=True):
         if len(members):
             tokens, offset = tokenizer.join(ids[start:stop])
-            parts.append((tokens.reading((positions[members] - start + offset).clip(0).tolist()), members))
+            parts.append((tokens.reading(np.maximum(positions[members] + (offset - start), 0).tolist()), members))
     return parts
