@@ -4,13 +4,24 @@ from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any, Self
 
+import torch
+from torch import Tensor
 from torch.nn import functional
 
 from extrabert.errors import listing, quoted, require, require_choice
 from extrabert.model.families import FAMILIES, Family
 
+
+def _gelu(values: Tensor) -> Tensor:
+    """In place where no gradient needs the input: fresh memory of this size costs more than the arithmetic."""
+    if values.requires_grad or torch.compiler.is_compiling() or not values.is_contiguous():
+        return functional.gelu(values)
+    return torch.ops.aten.gelu_(values)
+
+
+# Each may overwrite its input.
 ACTIVATIONS: dict[str, Any] = {
-    "gelu": functional.gelu,
+    "gelu": _gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
     "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
     "relu": functional.relu,

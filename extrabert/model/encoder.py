@@ -161,6 +161,10 @@ class BertEncoder(nn.Module):
     def precision(self) -> str:
         return hardware.choose_precision(self.asked_precision, self.device)
 
+    @property
+    def tokens_per_prediction_pass(self) -> int:
+        return hardware.tokens_per_prediction_pass(self.device, self.asked_precision)
+
     def use_precision(self, precision: str) -> Self:
         """Change the precision of the matrix products. The weights themselves stay as they are, in fp32."""
         require_choice("precision", precision, ["auto", *hardware.PRECISIONS])
@@ -279,7 +283,7 @@ class BertEncoder(nn.Module):
         return [TokenVectors(*self.tokenizer.show(text), found[index]) for index, text in enumerate(inputs)]
 
     def _passes(self, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
-        return passes_by_length(list(map(len, sequences)), hardware.tokens_per_prediction_pass(self.device))
+        return passes_by_length(list(map(len, sequences)), self.tokens_per_prediction_pass)
 
     def _depth(self, layer: int) -> int:
         count = len(self.layers)

@@ -60,9 +60,9 @@ def has_flash_attention(device: torch.device, precision: str, head_size: int) ->
     )
 
 
-def tokens_per_prediction_pass(device: torch.device) -> int:
+def tokens_per_prediction_pass(device: torch.device, precision: str) -> int:
     """A CPU is fastest while activations stay in its cache; a GPU needs many rows to be busy."""
-    return 2048 if device == HOST else 32768
+    return 32768 if device != HOST else 1024 if precision == "int8" else 2048
 
 
 def activation_bytes(device: torch.device) -> int:

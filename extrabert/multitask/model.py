@@ -149,7 +149,7 @@ class MultiTaskModel(nn.Module):
             encoded = {**encoded, **{name: list(islice(ready, len(encoded[name]))) for name in apart}}
         lengths = [max(item.length for item in items) for items in zip(*encoded.values(), strict=True)]
         results: dict[str, list[Any]] = {name: [None] * len(lengths) for name in encoded}
-        for members in passes_by_length(lengths, hardware.tokens_per_prediction_pass(self.encoder.device)):
+        for members in passes_by_length(lengths, self.encoder.tokens_per_prediction_pass):
             batch = {name: [items[index] for index in members] for name, items in encoded.items()}
             for name, outputs in self(batch).items():
                 for index, result in zip(members, finish(self.tasks[name], outputs, batch[name]), strict=True):
