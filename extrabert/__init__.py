@@ -31,7 +31,7 @@ _NAMES = {
     "tasks": "Classification MaskedLM MultiLabel NextSentence QuestionAnswering Regression Tagging "
     "Encoded Task register_task",
     "multitask": "MultiTaskModel Scores",
-    "training": "Callback JsonLinesLog MultiTaskTrainer Report TensorBoard train",
+    "training": "Callback Comparison JsonLinesLog MultiTaskTrainer Report TensorBoard compare train",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 _PUBLIC_PACKAGES = ("data", "heads")

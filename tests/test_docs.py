@@ -1,16 +1,20 @@
-"""Runs the Python and TOML blocks of the manual, and the example, at a small size."""
+"""Runs the Python and TOML blocks of the manual, and the examples, at a small size."""
 
+import gzip
+import json
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import pytest
 
 import extrabert as eb
 from extrabert.data import Example, Splits
 from extrabert.heads import HEADS
+from extrabert.tasks import TASKS
 from tests.cli.test_cli import cli, write_csv
-from tests.support import ROOT, moods, rated_pairs
+from tests.support import ROOT, documents, moods, questions, rated_pairs, tagged
 
 BLOCKS = [
     pytest.param(language, code, id=f"{page.name}-{index}")
@@ -19,21 +23,33 @@ BLOCKS = [
 ]
 
 
+def _loader(name, splits):
+    def load(folder=None):
+        return splits
+
+    load.__name__ = name
+    return load
+
+
 @pytest.fixture(autouse=True)
 def small_world(tiny, tmp_path, monkeypatch):
     """Every hub name leads to the tiny encoder, and every data set to a few rows."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("extrabert.hub.download", lambda *arguments, **options: tiny)
     monkeypatch.setattr(HEADS, "_classes", {name: cls for name, cls in HEADS.items() if name != "wide"})
+    monkeypatch.setattr(TASKS, "_classes", dict(TASKS))
     pairs = rated_pairs(20)
     duplicates = [Example(*example.texts, label=example.label > 0) for example in pairs]
     for name, examples, labels in [
         ("sst5", moods(20), ("bad", "good")),
         ("quora", duplicates, (False, True)),
+        ("cfimdb", moods(20), ("bad", "good")),
         ("stsb", pairs, ()),
         ("snli_similarity", pairs, ()),
     ]:
-        monkeypatch.setattr(eb.data, name, lambda folder=None, splits=Splits(examples, examples, labels=labels): splits)  # noqa: B008
+        splits = Splits(examples, examples, [Example(*e.texts, id="t") for e in examples[:2]], labels)
+        monkeypatch.setattr(eb.data, name, _loader(name, splits))
+    (tmp_path / "notes.txt").write_text("\n\n".join(example.text for example in documents(20)))
     teams = {"bad": "billing", "good": "shipping"}
     write_csv(tmp_path / "tickets.csv", [("body", "team"), *((e.text, teams[e.label]) for e in moods(30))])
     write_csv(tmp_path / "ratings.csv", [("review", "rating"), *((e.text, e.label + 1) for e in pairs)])
@@ -48,8 +64,68 @@ def test_a_block_runs(language, code, tmp_path):
         assert "eb" in runpy.run_path("block.python", run_name="__main__")
 
 
-def test_the_example(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["three_tasks.py", "--pcgrad", "--out", "saved"])
-    runpy.run_path(str(ROOT / "examples/three_tasks.py"))
-    assert "overall" in capsys.readouterr().out
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        path = ROOT / "examples" / name
+        monkeypatch.syspath_prepend(path.parent)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(path), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def put(name, text):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
+
+
+def test_three_tasks(example):
+    assert "overall" in example("three_tasks.py", "--pcgrad", "--out", "saved")
     assert list(eb.MultiTaskModel.from_pretrained("saved").tasks) == ["sentiment", "paraphrase", "similarity"]
+
+
+@pytest.mark.parametrize("phase", range(1, 7))
+def test_a_phase_of_the_paper(phase, example):
+    printed = example(f"paper/phase{phase}.py", "--epochs", 1, "--out", "run", *["--frozen"] * (phase == 2))
+    assert [line.split()[0] for line in printed.splitlines()] == ["sentiment", "paraphrase", "similarity", "overall"]
+    assert re.fullmatch(r"id,prediction\nt,[01]\nt,[01]\n", Path("run/sentiment-test.csv").read_text())
+
+
+def test_the_papers_baselines(example):
+    assert "cfimdb" in example("paper/sentiment_only.py", "--epochs", 1, "--out", "run")
+    assert Path("run/sst5/sst5-test.csv").exists()
+
+
+def test_four_kinds(example):
+    conll = "\n\n".join("\n".join(map("\t".join, zip(e.words, e.label, strict=True))) for e in tagged(9))
+    asked = [{"context": e.text_pair, "qas": [{"question": e.text, "answers": e.label}]} for e in questions(9)]
+    for names, text in [
+        ("wnut17/wnut17train.conll wnut17/emerging.dev.conll", conll),
+        ("squad/train-v1.1-subset.json.gz squad/dev-v1.1.json.gz", json.dumps({"data": [{"paragraphs": asked}]})),
+        ("goemotions/train.tsv.gz goemotions/dev.tsv", "a cat\t0,1\tx\na dog\t1\ty\n"),
+        ("goemotions/labels.txt", "joy\nfear"),
+        ("wikitext2/wiki.test.raw.gz wikitext2/wiki.valid.raw.gz", Path("notes.txt").read_text()),
+    ]:
+        for name in names.split():
+            put(name, text)
+    assert example("four_kinds.py", ".").count("for the baseline") == 4
+
+
+def test_coreference(example):
+    header = "Text\tPronoun\tPronoun-offset\tA\tA-offset\tA-coref\tB\tB-offset\tB-coref\n"
+    for split in ("development", "validation", "test"):
+        put(f"gap/gap-{split}.tsv", header + "a cat and a dog. it naps\tit\t17\tcat\t2\tTRUE\tdog\t12\tFALSE\n" * 8)
+    assert "1.000 on test" in example("coreference.py", "gap", "--epochs", 30)
+
+
+def test_glue(example):
+    for split in ("train", "dev"):
+        put(f"CoLA/{split}.tsv", "x\t1\t\ta cat naps\nx\t0\t*\tnaps a cat\n")
+    assert example("glue.py", ".", "--tasks", "cola").startswith("cola: matthews")
+
+
+def test_domains(example):
+    assert "Standardised: the three largest" in example("domains.py", "tickets.csv", "ratings.csv")
+    assert Path("domains.png").stat().st_size > 10_000

@@ -3,6 +3,7 @@
 import click
 
 from extrabert import __version__
+from extrabert.cli.compare import compare
 from extrabert.cli.console import Commands
 from extrabert.cli.demo import demo
 from extrabert.cli.evaluate import evaluate
@@ -15,7 +16,7 @@ from extrabert.cli.train import train
 @click.group(
     "extrabert",
     cls=Commands,
-    commands=[train, predict, evaluate, export, inspect, demo],
+    commands=[train, predict, evaluate, compare, export, inspect, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -4,7 +4,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,15 @@ class Commands(click.Group):
             context.exit(130)
 
 
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("To carry on, run the same command with --resume.")
+        raise
+
+
 def with_flags(message: str) -> str:
     flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
     return re.sub(r"(--[a-z-]+)=(?:True|(?=[ ,.]))", r"\1", flagged)
@@ -55,7 +65,7 @@ def show(as_json: bool, content: Any, text: str) -> None:
     click.echo(json.dumps(content, indent=2) if as_json else printable(text))
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
     def apply(command: Callable[..., None]) -> Callable[..., None]:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -95,11 +105,11 @@ import_option = click.option(
     expose_value=False,
     help="A module or .py file that registers your own heads, tasks or strategies.",
 )
-hardware_options = _together(
+hardware_options = together(
     click.option("--device", help="auto (the default), cpu, cuda or cuda:N."),
     click.option("--precision", help="auto (the default), fp32, bf16, fp16 or, to predict on a CPU, int8."),
 )
-text_options = _together(
+text_options = together(
     click.option("--text", metavar="COLUMN", callback=_column, help="The texts: a name, or a position from 0."),
     click.option("--text-pair", metavar="COLUMN", callback=_column, help="The second text of each pair."),
     click.option(
@@ -108,7 +118,7 @@ text_options = _together(
     click.option("--sheet", help="The sheet of a workbook that has several."),
     click.option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),
 )
-label_options = _together(
+label_options = together(
     click.option("--label", metavar="COLUMN", callback=_column, help="The labels: a name, or a position from 0."),
     click.option("--label-separator", metavar="CHARACTERS", help="Between the several labels of one text."),
     click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),

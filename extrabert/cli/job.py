@@ -73,10 +73,10 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
     for key in options:
         require_choice(f"key in {source}:", key, [*_TOP_LEVEL, *vars(Settings())])
     if "strategy" in options:
-        options["strategy"] = _build(STRATEGIES, options["strategy"])
+        options["strategy"] = build(STRATEGIES, options["strategy"])
     for task in tasks.values():
         if "head" in task:
-            task["head"] = _build(HEADS, task["head"])
+            task["head"] = build(HEADS, task["head"])
     if options.get("keep_best") is False:
         options["keep_best"] = None  # TOML has no null.
     logs = {"log": training.JsonLinesLog, "tensorboard": training.TensorBoard}
@@ -90,7 +90,7 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
     return {"data": data, "dev": dev, "tasks": {n: t for n, t in tasks.items() if t}, "callbacks": callbacks, **options}
 
 
-def _build(registry: Registry[Any], described: Any) -> Any:
+def build(registry: Registry[Any], described: Any) -> Any:
     """A registered name, or a table of `name` and arguments. A table with a `name` inside it is built the same way."""
     table = dict(described) if isinstance(described, dict) else {"name": described}
     require(
@@ -98,7 +98,7 @@ def _build(registry: Registry[Any], described: Any) -> Any:
         f'Give the {registry.kind} a name, as in {{ name = "{next(iter(registry))}" }}.',
     )
     name = table.pop("name")
-    nested = {k: _build(registry, v) for k, v in table.items() if k == "top" or (isinstance(v, dict) and "name" in v)}
+    nested = {k: build(registry, v) for k, v in table.items() if k == "top" or (isinstance(v, dict) and "name" in v)}
     try:
         return registry.find(name)(**table | nested)
     except TypeError as error:

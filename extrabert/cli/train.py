@@ -10,30 +10,34 @@ from extrabert.cli import console
 
 _READING = ("text", "text_pair", "label", "missing", "decimal", "encoding", "sheet", "format", "label_separator")
 
+job_options = console.together(
+    click.argument("files", metavar="FILE...", nargs=-1, required=True),
+    click.option("--encoder", metavar="NAME", help="A hub name or a folder.  [default: google-bert/bert-base-uncased]"),
+    click.option("--epochs", type=int, help="[default: 3, and more for small data]"),
+    click.option("--max-steps", type=int, help="Train for this many steps."),
+    click.option("--seed", type=int, help="[default: 0]"),
+    click.option("--batch-size", type=int, help="Examples in a step, over all tasks.  [default: 32]"),
+    click.option("--learning-rate", type=float, help="The encoder's.  [default: suits its width]"),
+    click.option(
+        "--kind",
+        help="Overrule the guess for every file: classification, regression, multi_label, tagging, "
+        "question_answering, masked_lm, next_sentence, or your own.",
+    ),
+    click.option("--resume", is_flag=True, default=None, help="Carry on from the checkpoint in the --out folder."),
+    click.option("--overwrite", is_flag=True, default=None, help="Replace the result or unfinished run in it."),
+    console.text_options,
+    console.label_options,
+    console.hardware_options,
+    console.import_option,
+    console.json_option,
+)
+
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--out", metavar="FOLDER", help="For the model, its report and its checkpoint.  [default: model]")
-@click.option("--encoder", metavar="NAME", help="A hub name or a folder.  [default: google-bert/bert-base-uncased]")
 @click.option("--add-to", metavar="MODEL", help="Start from a trained model, and keep its tasks.")
-@click.option("--epochs", type=int, help="[default: 3, and more for small data]")
 @click.option("--minutes", type=float, help="Train for this long, with the schedule fitted to it.")
-@click.option("--max-steps", type=int, help="Train for this many steps.")
-@click.option("--seed", type=int, help="[default: 0]")
-@click.option("--batch-size", type=int, help="Examples in a step, over all tasks.  [default: 32]")
-@click.option("--learning-rate", type=float, help="The encoder's.  [default: suits its width]")
-@click.option(
-    "--kind",
-    help="Overrule the guess for every file: classification, regression, multi_label, tagging, "
-    "question_answering, masked_lm, next_sentence, or your own.",
-)
-@click.option("--resume", is_flag=True, default=None, help="Carry on from the checkpoint in the --out folder.")
-@click.option("--overwrite", is_flag=True, default=None, help="Replace the model or unfinished run in that folder.")
-@console.text_options
-@console.label_options
-@console.hardware_options
-@console.import_option
-@console.json_option
+@job_options
 def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Train one model on labelled files, each a task named after it.
 
@@ -51,6 +55,20 @@ def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
     Training saves checkpoints as it goes and on Ctrl-C. Run the same command with --resume to carry on.
     """
+    arguments = job_arguments(files, options, {"out": "model"}, {})
+
+    from extrabert import processes, training
+
+    with console.resumable():
+        model = training.train(**arguments)
+    if processes.is_first():
+        _show_result(model, Path(arguments["out"]), as_json)
+
+
+def job_arguments(
+    files: tuple[str, ...], options: dict[str, Any], defaults: dict[str, Any], fixed: dict[str, Any]
+) -> dict[str, Any]:
+    """A TOML file overrules `defaults`, the user's options overrule it, and `fixed` overrules all."""
     from extrabert.cli import job
 
     options = console.given(options)
@@ -61,17 +79,7 @@ def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
         described = job.read_toml(Path(files[0]))
     else:
         described = {"tasks": {name: {"file": file} for name, file in zip(_names(files), files, strict=True)}}
-    arguments = job.arguments({"out": "model", **described, **options}, for_every_task, files[0])
-
-    from extrabert import processes, training
-
-    try:
-        model = training.train(**arguments)
-    except KeyboardInterrupt:
-        console.say("To carry on, run the same command with --resume.")
-        raise
-    if processes.is_first():
-        _show_result(model, Path(arguments["out"]), as_json)
+    return job.arguments(defaults | described | options | fixed, for_every_task, files[0])
 
 
 def _names(files: tuple[str, ...]) -> list[str]:
@@ -91,7 +99,8 @@ def _show_result(model: Any, out: Path, as_json: bool) -> None:
         console.show(as_json, content, f"That run has already finished. Its model is in {out}.")
         return
     tasks = {
-        name: {key: value for key, value in vars(task).items() if key != "findings"} | {"concerns": task.concerns}
+        name: {key: value for key, value in vars(task).items() if key not in ("findings", "answers")}
+        | {"concerns": task.concerns}
         for name, task in report.tasks.items()
     }
     content |= {"steps": report.steps, "seconds": report.seconds, "tasks": tasks, "notes": report.notes}

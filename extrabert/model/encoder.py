@@ -43,6 +43,7 @@ class BertEncoder(nn.Module):
 
     def __init__(self, config: BertConfig, tokenizer: Tokenizer, precision: str = "auto", pooler: bool = True) -> None:
         super().__init__()
+        hardware.keep_freed_memory()
         self.config = config
         self.tokenizer = tokenizer
         self.name = "a new encoder"

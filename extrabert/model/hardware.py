@@ -65,6 +65,15 @@ def tokens_per_prediction_pass(device: torch.device, precision: str) -> int:
     return 32768 if device != HOST else 1024 if precision == "int8" else 2048
 
 
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands a layer's buffers back to the system, and faulting them in again can take a quarter of a pass.
+
+    It keeps twice the largest block of under 32 MiB that it has freed. This one is never touched, so it costs nothing.
+    """
+    torch.empty(33_000_000, dtype=torch.uint8, device=HOST)
+
+
 def activation_bytes(device: torch.device) -> int:
     """The memory that one training pass may fill with activations."""
     return torch.cuda.get_device_properties(device).total_memory // 3 if device.type == "cuda" else 4_500_000_000

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from extrabert.data import Example
 from extrabert.errors import listing, require, require_choice
-from extrabert.tasks import metrics
+from extrabert.tasks import calibration, metrics
 from extrabert.tasks.class_findings import class_findings
 from extrabert.tasks.findings import Finding
 from extrabert.tasks.labelled import LabelledTask, in_order
@@ -25,6 +26,7 @@ class Classification(LabelledTask):
     Attributes:
         positive: A label to give `f1` for, as one more score.
         metric: The score that counts in the overall score.
+        temperature: Divides the outputs before they become probabilities. Training fits it to the dev examples.
 
     >>> Classification(["billing", "shipping", "other"])
     """
@@ -32,11 +34,13 @@ class Classification(LabelledTask):
     _: KW_ONLY
     positive: Any = None
     metric: str = "accuracy"
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.positive is not None:
             require_choice("positive label", self.positive, self.labels)
+        require(self.temperature > 0, f"temperature must be above 0, not {self.temperature}.")
         require_choice("metric", self.metric, self.score(self.labels, self.labels))
 
     @classmethod
@@ -49,6 +53,9 @@ class Classification(LabelledTask):
         require(len(found) > 1, f"every example has the label {listing(found)}. Add examples of another class.")
         return cls(**{"labels": in_order(found), **options})
 
+    def fit(self, examples: Sequence[Example]) -> Self:
+        return replace(super().fit(examples), temperature=1.0)
+
     def target(self, label: Any) -> int:
         return self.index(label)
 
@@ -57,7 +64,7 @@ class Classification(LabelledTask):
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
         if probabilities:
-            return [dict(zip(self.labels, row, strict=True)) for row in outputs.softmax(1).tolist()]
+            return [dict(zip(self.labels, row, strict=True)) for row in self.served(outputs).tolist()]
         return [self.labels[index] for index in outputs.argmax(1).tolist()]
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
@@ -73,10 +80,18 @@ class Classification(LabelledTask):
         return scores[self.metric]
 
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
-        return outputs.softmax(1).amax(1).tolist()
+        return self.served(outputs).amax(1).tolist()
 
     def served(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(1)
+        return (outputs / self.temperature).softmax(1)
+
+    def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
+        classes = self._classes_to_calibrate(outputs, labels)
+        return self if classes is None else replace(self, temperature=calibration.fit_temperature(outputs, classes))
+
+    def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
+        classes = self._classes_to_calibrate(outputs, labels)
+        return [] if classes is None else calibration.calibration_findings(outputs, classes)
 
     def describe(self) -> str:
         return f"classification into {len(self.labels):,} labels: {listing(self.labels, 100)}"
@@ -91,3 +106,12 @@ class Classification(LabelledTask):
         in_training = Counter(self.labels[self.target(example.label)] for example in train)
         true = [self.labels[self.target(example.label)] for example in dev]
         return class_findings(self.labels, in_training, dev, true, answers)
+
+    def _classes_to_calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Tensor | None:
+        """None where the examples are too few, or a subclass's outputs are not a finite number for each class."""
+        usable = outputs.shape == (len(labels), len(self.labels)) and outputs.isfinite().all()
+        return (
+            torch.tensor(list(map(self.index, labels)))
+            if usable and len(labels) >= calibration.LEAST_EXAMPLES
+            else None
+        )

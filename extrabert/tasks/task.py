@@ -193,6 +193,10 @@ class Task(ABC):
         """Return a copy with the values that the trained head's outputs for the dev examples settle."""
         return self
 
+    def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
+        """What the report shows about `calibrate`."""
+        return []
+
     @property
     def reads(self) -> Literal["text", "tokens", "masks"] | None:
         """What an exported graph gives the head: a vector for each text, each token or each mask. None bars export."""

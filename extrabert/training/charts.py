@@ -34,6 +34,26 @@ def scatter_chart(points: Sequence[Point], x_name: str, y_name: str) -> str:
     return _svg(frame + diagonal + _dots([place(point) for point in _thinned(points)], _COLOURS[0], 0.4), y_name)
 
 
+def interval_chart(intervals: Mapping[str, tuple[float, float]], name: str) -> str:
+    """A dot with a margin on each side, for each row. Those that are clear of 0 are coloured."""
+    ticks = _ticks([0, *(middle + side * margin for middle, margin in intervals.values() for side in (-1, 1))])
+    bottom = _TOP + 34 * len(intervals)
+
+    def x(value: float) -> str:
+        return f"{20 + (value - ticks[0]) / (ticks[-1] - ticks[0]) * (_RIGHT - 20):.1f}"
+
+    parts = [f'<text x="{(20 + _RIGHT) / 2}" y="{bottom + 34}" text-anchor="middle">{escape(name)}</text>']
+    for tick in ticks:
+        parts.append(f'<path d="M{x(tick)},{_TOP} V{bottom}" stroke="{"#e3e3e3" if tick else "#555"}"/>')
+        parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle">{tick:.8g}</text>')
+    for row, (label, (middle, margin)) in enumerate(intervals.items()):
+        y, colour = _TOP + 34 * row + 22, _COLOURS[-1 if abs(middle) <= margin else 2 if middle > 0 else 1]
+        parts.append(f'<text x="22" y="{y - 9}">{escape(label)}</text>')
+        parts.append(f'<path d="M{x(middle - margin)},{y} H{x(middle + margin)}" stroke="{colour}" stroke-width="2"/>')
+        parts.append(f'<circle cx="{x(middle)}" cy="{y}" r="4" fill="{colour}"/>')
+    return _svg("".join(parts), name, bottom + 40)
+
+
 def _frame(points: Sequence[Point], x_name: str, y_name: str) -> tuple[str, Callable[[Point], Point]]:
     """The axes, and the function that puts a point between them."""
     xs, ys = _ticks([x for x, _ in points]), _ticks([y for _, y in points])
@@ -73,5 +93,5 @@ def _dots(placed: Sequence[Point], colour: str, opacity: float) -> str:
     return f'<g fill="{colour}" fill-opacity="{opacity}">{circles}</g>'
 
 
-def _svg(content: str, name: str) -> str:
-    return f'<svg viewBox="0 0 455 270" role="img" aria-label="{escape(name)}">{content}</svg>'
+def _svg(content: str, name: str, height: int = 270) -> str:
+    return f'<svg viewBox="0 0 455 {height}" role="img" aria-label="{escape(name)}">{content}</svg>'

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ from torch import Tensor
 
 from extrabert import processes
 from extrabert.atomic import committed
+from extrabert.data import Example
 from extrabert.errors import InputError, quoted, require
 from extrabert.gradients import Strategy
-from extrabert.model import checkpoint
+from extrabert.model import BertEncoder, checkpoint
 from extrabert.multitask import MultiTaskModel, recipes
 from extrabert.training.feed import Feed
 from extrabert.training.schedule import Budget
@@ -102,25 +103,38 @@ def identify(
     model: MultiTaskModel, strategy: Strategy, settings: Settings, budget: Budget, feeds: Mapping[str, Feed]
 ) -> Identity:
     """All that decides a run's updates, under names that an error can show. Texts appear only as digests."""
-    encoder = model.encoder
-    identity = {
-        "encoder": encoder.name,
-        **_flattened(asdict(encoder.config), "the encoder"),
-        "max_length": encoder.tokenizer.max_length,
-        "precision": encoder.asked_precision,
+    identity = identify_setup(model.encoder, settings, budget) | {
         "trainable weights": sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
         "strategy": type(strategy).__name__,
         **_flattened(strategy.arguments(), "the strategy"),
-        **{field.name: getattr(settings, field.name) for field in fields(settings) if field.compare},
-        **asdict(budget),
         "tasks": list(model.tasks),
         "tasks with data": list(feeds),
     }
     for name, feed in feeds.items():
-        for part, examples in [("training", feed.train), ("dev", feed.dev)]:
-            digest = _digest((e.texts, e.label, *([e.spans] if e.spans else [])) for e in examples)
-            identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
-        identity |= _flattened(recipes.to_json(feed.task), repr(name))
+        identity |= identify_data(name, feed.train, feed.dev) | _flattened(recipes.to_json(feed.task), repr(name))
+    return as_stored(identity)
+
+
+def identify_setup(encoder: BertEncoder, settings: Settings, budget: Budget) -> Identity:
+    return {
+        "encoder": encoder.name,
+        **_flattened(asdict(encoder.config), "the encoder"),
+        "max_length": encoder.tokenizer.max_length,
+        "precision": encoder.asked_precision,
+        **{field.name: getattr(settings, field.name) for field in fields(settings) if field.compare},
+        **asdict(budget),
+    }
+
+
+def identify_data(name: str, train: Sequence[Example], dev: Sequence[Example]) -> Identity:
+    identity = {}
+    for part, examples in [("training", train), ("dev", dev)]:
+        digest = _digest((e.texts, e.label, *([e.spans] if e.spans else [])) for e in examples)
+        identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
+    return identity
+
+
+def as_stored(identity: Identity) -> Identity:
     return json.loads(json.dumps(identity, default=_plain))
 
 

@@ -23,6 +23,8 @@ class Answered:
     """With the values that the dev examples settle, which the answers already use."""
     answers: list[Answer]
     scores: dict[str, float]
+    outputs: torch.Tensor | None
+    """The head's own, for a task that calibrates."""
 
 
 def answer_dev(model: MultiTaskModel, name: str, feed: Feed, pause: Callable[[], None]) -> Answered:
@@ -38,8 +40,8 @@ def answer_dev(model: MultiTaskModel, name: str, feed: Feed, pause: Callable[[],
         shares = processes.gather(model.map_outputs({name: chunk[rank::count]}, finish)[name])
         results += [shares[at % count][at // count] for at in range(len(chunk))]
         pause()
-    if calibrates:
-        outputs = torch.from_numpy(np.concatenate(results))
+    outputs = torch.from_numpy(np.concatenate(results)) if calibrates else None
+    if outputs is not None:
         task = task.calibrate(outputs, labels)
         results = task.answer(outputs, feed.encoded_dev)
-    return Answered(task, results, task.score([answer for answer, _ in results], labels))
+    return Answered(task, results, task.score([answer for answer, _ in results], labels), outputs)

@@ -17,34 +17,37 @@ from extrabert.training.report import Report
 _LONGEST_QUOTE = 400
 
 
-def save_page(report: Report, path: Path) -> None:
+def save(html: str, path: Path) -> None:
     def write() -> None:
         with replacing_file(path) as draft:
-            draft.write_text(render(report), encoding="utf-8")
+            draft.write_text(html, encoding="utf-8")
 
     processes.write_once(write)
 
 
-def render(report: Report) -> str:
+def document(title: str, parts: Iterable[str]) -> str:
     style = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-    return "\n".join(
-        [
-            '<!doctype html><html lang="en"><meta charset="utf-8"><title>Training report</title>',
-            '<meta name="viewport" content="width=device-width">',
-            """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">""",
-            f"<style>{style}</style><h1>Training report</h1><p>{escape(report.summary)}</p>",
-            *_scores(report),
-            *_curves(report),
-            *_conflicts(report),
-            *_tasks(report),
-            *(
-                ["<h2>What was decided</h2><ul>", *(f"<li>{escape(n)}</li>" for n in report.notes), "</ul>"]
-                if report.notes
-                else []
-            ),
-            '<p class="aside">This page quotes your texts. Share it only where you would share them.</p></html>',
-        ]
-    )
+    head = [
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
+        '<meta name="viewport" content="width=device-width">',
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">""",
+        f"<style>{style}</style><h1>{title}</h1>",
+    ]
+    return "\n".join([*head, *parts, "</html>"])
+
+
+def render(report: Report) -> str:
+    notes = [f"<li>{escape(note)}</li>" for note in report.notes]
+    parts = [
+        f"<p>{escape(report.summary)}</p>",
+        *_scores(report),
+        *_curves(report),
+        *_conflicts(report),
+        *_tasks(report),
+        *(["<h2>What was decided</h2><ul>", *notes, "</ul>"] if notes else []),
+        '<p class="aside">This page quotes your texts. Share it only where you would share them.</p>',
+    ]
+    return document("Training report", parts)
 
 
 def _scores(report: Report) -> Iterator[str]:
@@ -54,7 +57,7 @@ def _scores(report: Report) -> Iterator[str]:
             for task, scores in report.scores.tasks.items()
             for metric, value in scores.items()
         ]
-        yield _table(
+        yield table(
             ["Task", "Dev score", "Model", "Baseline"], [*rows, ("all", "overall", report.scores.overall, None)]
         )
         yield (
@@ -85,7 +88,7 @@ def _conflicts(report: Report) -> Iterator[str]:
         ]
         yield "<h2>Gradient conflicts</h2><p>Below 0, two tasks pull the encoder in opposite directions.</p>"
         yield f'<div class="charts"><div>{line_chart(cosines, "step", "cosine between gradients")}</div>'
-        yield f"<div>{_table(['Tasks', 'Mean cosine', 'Steps in conflict'], rows)}</div></div>"
+        yield f"<div>{table(['Tasks', 'Mean cosine', 'Steps in conflict'], rows)}</div></div>"
 
 
 def _tasks(report: Report) -> Iterator[str]:
@@ -99,7 +102,7 @@ def _finding(finding: Finding) -> str:
         case Concern():
             return ""  # Shown at the top of the page.
         case Rows():
-            content = _table(finding.columns, finding.rows) if finding.rows else "<p>None.</p>"
+            content = table(finding.columns, finding.rows) if finding.rows else "<p>None.</p>"
         case Points():
             content = scatter_chart(list(zip(finding.true, finding.predicted, strict=True)), "true", "predicted")
         case Matrix():
@@ -127,7 +130,7 @@ def _count_cell(count: int, total: int, *, right: bool) -> str:
     return f'<td style="background:rgb({colour}/{0.1 + 0.6 * count / total:.2f})">{count}</td>'
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+def table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     head = "".join(f"<th>{escape(column)}</th>" for column in columns)
     body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows)
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'

@@ -45,6 +45,7 @@ class TaskReport:
         cut: Training and dev examples that were too long and lost their ends.
         dev_in_training: Dev examples that are also in some task's training data, and so flatter the score.
         baseline: The dev scores of answers that need no model, such as the training set's majority label or mean.
+        answers: Each dev example's answer and true label.
     """
 
     description: str
@@ -56,6 +57,7 @@ class TaskReport:
     dev_in_training: int
     baseline: dict[str, float] | None
     findings: list[Finding] = field(repr=False)
+    answers: list[tuple[Any, Any]] = field(default_factory=list, repr=False)
 
     @property
     def concerns(self) -> list[str]:
@@ -125,6 +127,6 @@ class Report:
 
     def save_html(self, path: str | Path) -> None:
         """Write one self-contained page. It quotes dev texts, so share it only where you would share them."""
-        from extrabert.training.page import save_page  # The page is built from this module's classes.
+        from extrabert.training.page import render, save  # The page is built from this module's classes.
 
-        save_page(self, Path(path).expanduser())
+        save(render(self), Path(path).expanduser())

@@ -27,6 +27,8 @@ def _review(feed: Feed, answered: Answered | None, trained_on: set[frozenset[str
     findings: list[Finding] = []
     if answered:
         findings = task.findings(feed.train, feed.dev, answered.answers)
+        if answered.outputs is not None:
+            findings += task.calibration_findings(answered.outputs, [example.label for example in feed.dev])
         if (trivial := task.baseline_answers(feed.train, feed.dev)) is not None:
             baseline = task.score(trivial, [example.label for example in feed.dev])
             if task.headline(answered.scores) <= task.headline(baseline):
@@ -43,6 +45,7 @@ def _review(feed: Feed, answered: Answered | None, trained_on: set[frozenset[str
         dev_in_training=sum(_content(example) in trained_on for example in feed.dev),
         baseline=baseline,
         findings=findings,
+        answers=[(a, e.label) for (a, _), e in zip(answered.answers, feed.dev, strict=True)] if answered else [],
     )
 
 

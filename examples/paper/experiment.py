@@ -1,0 +1,63 @@
+"""What the paper's phases share: options, data, the run, and predictions for the unlabelled test files."""
+
+import argparse
+import csv
+from pathlib import Path
+
+import extrabert as eb
+from extrabert.data import Splits
+
+
+class Experiment:
+    def __init__(self, description: str) -> None:
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("folder", nargs="?", type=Path, help="holds cs224n/ and snli/; without it, the hub serves")
+        parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
+        parser.add_argument("--frozen", action="store_true", help="train only the heads, at a rate of 1e-3")
+        parser.add_argument("--epochs", type=int, help="instead of the paper's")
+        parser.add_argument("--most", type=int, help="take only this many training examples of each data set")
+        parser.add_argument("--rate-factor", type=float, default=1, help="a small encoder needs 10 or more")
+        parser.add_argument("--seed", type=int, default=0)
+        parser.add_argument(
+            "--out", type=Path, help="for the model and test predictions; a stopped run resumes from it"
+        )
+        self.options = parser.parse_args()
+
+    def load(self, loader, subfolder: str = "cs224n") -> Splits:
+        splits = loader(self.options.folder and self.options.folder / subfolder)
+        return Splits(splits.train[: self.options.most], splits.dev, splits.test, splits.labels)
+
+    def three_tasks(self, *, snli: bool = False) -> dict[str, Splits]:
+        sts = self.load(eb.data.stsb)
+        if snli:
+            sts = Splits(sts.train + self.load(eb.data.snli_similarity, "snli").train, sts.dev, sts.test)
+        return {"sentiment": self.load(eb.data.sst5), "paraphrase": self.load(eb.data.quora), "similarity": sts}
+
+    def run(self, tasks, data, strategy, epochs: int, learning_rate: float, trained=None) -> eb.MultiTaskModel:
+        """Train the `trained` tasks, or all, and score all. The paper has one constant rate, and no clipping."""
+        options = self.options
+        encoder = eb.BertEncoder.from_pretrained(options.encoder, frozen=options.frozen)
+        model = eb.MultiTaskModel(encoder, tasks, seed=options.seed)
+        rate = 1e-3 if options.frozen else learning_rate * options.rate_factor
+        settings = {"learning_rate": rate, "head_learning_rate": rate, "warmup": 0, "decay": "constant"}
+        eb.MultiTaskTrainer(model, strategy, seed=options.seed, clip_norm=None, **settings).fit(
+            {name: data[name] for name in trained or data},
+            options.epochs or epochs,
+            checkpoint=options.out and options.out / "checkpoint",
+            resume=bool(options.out),
+        )
+        print(model.evaluate_all(data) if trained else model.scores)
+        if options.out:
+            model.save_pretrained(options.out)
+            for name, splits in data.items():
+                write_predictions(model, name, splits.test, options.out / f"{name}-test.csv")
+        return model
+
+
+def write_predictions(model: eb.MultiTaskModel, task: str, examples, path: Path) -> None:
+    """Classes are written by their numbers, as the course's files have them."""
+    labels = getattr(model.tasks[task], "labels", None)
+    answers = [labels.index(answer) if labels else answer for answer in model.predict(task, examples)]
+    ids = [row if example.id is None else example.id for row, example in enumerate(examples)]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("id", "prediction"), *zip(ids, answers, strict=True)])

@@ -1,0 +1,46 @@
+"""Temperature scaling (Guo et al. 2017): one number that makes a classifier as sure as it is right."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from extrabert.tasks.findings import Finding, Rows
+
+LEAST_EXAMPLES = 30
+_FOLDS, _BINS = 5, 10
+
+
+def fit_temperature(outputs: Tensor, classes: Tensor) -> float:
+    from scipy.optimize import minimize_scalar
+
+    # Without this doubt, a dev set with no errors would ask for complete certainty (Platt 1999).
+    doubt = 1 / (len(classes) + 2)
+
+    def loss(log_temperature: float) -> float:
+        return float(
+            functional.cross_entropy(outputs.double() / math.exp(log_temperature), classes, label_smoothing=doubt)
+        )
+
+    return round(math.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-4}).x), 3)
+
+
+def calibration_error(outputs: Tensor, classes: Tensor) -> float:
+    """The mean gap between confidence and accuracy, over ten equal ranges of confidence."""
+    confidence, chosen = outputs.softmax(1).max(1)
+    bins = (confidence * _BINS).long().clamp(max=_BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - (chosen == classes).float())).sum() / len(classes))
+
+
+def calibration_findings(outputs: Tensor, classes: Tensor) -> list[Finding]:
+    """Each example is scaled by a temperature that was fitted without it."""
+    fold, scaled = torch.arange(len(classes)) % _FOLDS, outputs.clone()
+    for held in range(_FOLDS):
+        scaled[fold == held] /= fit_temperature(outputs[fold != held], classes[fold != held])
+    rows = [
+        ("Before calibration", calibration_error(outputs, classes)),
+        ("After, cross-validated", calibration_error(scaled, classes)),
+    ]
+    return [Rows("How far confidence is from accuracy", ["Probabilities", "Calibration error"], rows)]

@@ -1,0 +1,179 @@
+"""Does training the tasks together help? Train them both ways, several times."""
+
+import copy
+import math
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from extrabert import processes
+from extrabert.atomic import committed
+from extrabert.errors import listing, quoted, require, require_count
+from extrabert.gradients import Strategy, Sum
+from extrabert.model import BertEncoder, checkpoint
+from extrabert.multitask import MultiTaskModel, recipes
+from extrabert.multitask.examples import Data
+from extrabert.training import checkpoints
+from extrabert.training.comparison import ALONE, Comparison, Trial, scores_without_each_part
+from extrabert.training.one_call import DEFAULT_ENCODER
+from extrabert.training.plan import Plan, TaskChoice
+from extrabert.training.schedule import Budget
+from extrabert.training.settings import Settings
+from extrabert.training.trainer import MultiTaskTrainer
+
+FORMAT_VERSION = 1
+_RECORD_FILE, PAGE_FILE, _RUN_FOLDER = "comparison.json", "comparison.html", "comparison-checkpoint"
+
+
+def compare(
+    data: Mapping[str, Data],
+    encoder: str | Path | BertEncoder = DEFAULT_ENCODER,
+    epochs: int | None = None,
+    *,
+    strategies: Mapping[str, Strategy] | None = None,
+    seeds: int = 3,
+    tasks: Mapping[str, TaskChoice] | None = None,
+    dev: Mapping[str, Data] | None = None,
+    max_steps: int | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    max_length: int | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Comparison:
+    """Train all tasks together under each strategy, and each task alone, and say which differences are real.
+
+    A task alone gets as many of its examples as it got together under the first strategy. Every run has the same dev
+    sets and is scored on its last weights. The other arguments are those of `train`.
+
+    Args:
+        strategies: By the names that the results give them. The default is `{"together": Sum()}`.
+        seeds: How many times each run is repeated. A resumed comparison may raise it.
+        out: A folder for `comparison.html`, and for what `resume` carries on from.
+
+    >>> print(compare({"team": tickets, "stars": ratings}, out="comparison"))
+    """
+    strategies = {"together": Sum()} if strategies is None else strategies
+    require(
+        isinstance(strategies, Mapping) and strategies and all(isinstance(s, Strategy) for s in strategies.values()),
+        f"strategies must name each one, as in {{'sum': eb.Sum()}}, not {quoted(strategies)}.",
+    )
+    require(ALONE not in strategies, f"{ALONE!r} names the runs of single tasks. Give the strategy another name.")
+    require_count("seeds", seeds, least=2)
+    require(out is not None or not resume, "resume=True needs the comparison's folder. Give it as out=.")
+    selecting = [name for name in ("keep_best", "patience") if settings.pop(name, None) is not None]
+    require(not selecting, f"Choosing weights on dev would flatter the scores. Leave out {listing(selecting)}.")
+    checked = Settings.of(settings)
+    plan = Plan.of(data, tasks or {}, dev or {}, {}, checked.seed)
+    require(len(plan.tasks) > 1, "A comparison needs at least two tasks. Give another.")
+    require(any(part.dev for part in plan.splits.values()), "No task has examples to spare for dev. Give some.")
+    budget = Budget(plan.choose_epochs(checked.batch_size) if epochs is max_steps is None else epochs, max_steps)
+    for strategy in strategies.values():
+        strategy.plan({name: len(part.train) for name, part in plan.splits.items()}, checked.batch_size, 0, 1)
+
+    require(not isinstance(encoder, MultiTaskModel), "Every run starts afresh. Give an encoder, not a trained model.")
+    if not isinstance(encoder, BertEncoder):
+        encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
+    processes.join(encoder.device)
+    record = _Record(out, _identify(plan, encoder, strategies, checked, budget), overwrite=overwrite, resume=resume)
+
+    def say(*lines: str) -> None:
+        if progress and processes.is_first():
+            print(*lines, sep="\n", file=sys.stderr)
+
+    def trial(way: str, names: Sequence[str], seed: int, strategy: Strategy, budget: Budget) -> Trial:
+        if done := [t for t in record.trials if (t.way, list(t.drawn), t.seed) == (way, list(names), seed)]:
+            return done[0]
+        say(f"Seed {seed}, {way}: {listing(names)}.")
+        model = MultiTaskModel(copy.deepcopy(encoder), {name: plan.tasks[name] for name in names}, seed=seed)
+        own: dict[str, Any] = settings | {"seed": seed, "keep_best": None, "evaluate_every": sys.maxsize}
+        report = MultiTaskTrainer(model, strategy, progress=progress, **own).fit(
+            {name: plan.splits[name] for name in names},
+            budget.epochs,
+            max_steps=budget.max_steps,
+            checkpoint=record.run_folder(),
+            resume=out is not None,
+        )
+        scored = {name: part.answers for name, part in report.tasks.items() if part.answers}
+        scores = {name: scores_without_each_part(model.tasks[name], answers) for name, answers in scored.items()}
+        return record.add(Trial(way, seed, report.seconds, {n: t.drawn for n, t in report.tasks.items()}, scores))
+
+    say(*plan.notes)
+    trials = []
+    for seed in range(checked.seed, checked.seed + seeds):
+        together = [trial(way, list(plan.tasks), seed, strategy, budget) for way, strategy in strategies.items()]
+        steps = {n: max(1, math.ceil(drawn / checked.batch_size)) for n, drawn in together[0].drawn.items()}
+        trials += together + [trial(ALONE, [n], seed, Sum(), Budget(max_steps=steps[n])) for n in together[0].scores]
+    comparison = Comparison(trials)
+    if record.folder:
+        comparison.save_html(record.folder / PAGE_FILE)
+    return comparison
+
+
+def _identify(
+    plan: Plan, encoder: BertEncoder, strategies: Mapping[str, Strategy], settings: Settings, budget: Budget
+) -> checkpoints.Identity:
+    identity = checkpoints.identify_setup(encoder, settings, budget) | {
+        "strategies": {way: [type(each).__name__, each.arguments()] for way, each in strategies.items()},
+        "tasks": [[name, recipes.to_json(task)] for name, task in plan.tasks.items()],
+    }
+    for name, part in plan.splits.items():
+        identity |= checkpoints.identify_data(name, part.train, part.dev)
+    return checkpoints.as_stored(identity)
+
+
+class _Record:
+    """The finished trials, and the checkpoint of the one under way."""
+
+    def __init__(self, out: str | Path | None, identity: checkpoints.Identity, *, overwrite: bool, resume: bool):
+        self.folder, self.identity = None if out is None else Path(out).expanduser(), identity
+        self.trials: list[Trial] = []
+        if self.folder is None:
+            return
+        path = committed(self.folder, _RECORD_FILE)
+        exists = processes.gather(path.exists())[0]
+        require(
+            not exists or resume or overwrite,
+            f"{self.folder} holds a comparison. Carry on with resume=True, or start again with overwrite=True.",
+        )
+        if exists and resume:
+            stored = checkpoint.read_json(path)
+            with checkpoint.reading(path, KeyError, TypeError):
+                require(stored["format_version"] == FORMAT_VERSION, f"Upgrade extrabert to open {path}.")
+                changed = checkpoints.differences(stored["comparison"], identity)
+                require(not changed, f"{self.folder} belongs to another comparison: {changed}. Choose another out=.")
+                self.trials = [Trial(**trial) for trial in stored["trials"]]
+        else:
+            self._drop_checkpoints()
+            self._save()
+
+    def run_folder(self) -> Path | None:
+        """Numbered, so that a checkpoint that outlives its trial is never taken for the next one's."""
+        return self.folder and self.folder / _RUN_FOLDER / str(len(self.trials))
+
+    def add(self, trial: Trial) -> Trial:
+        self.trials.append(trial)
+        self._save()
+        self._drop_checkpoints()
+        return trial
+
+    def _save(self) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "comparison": self.identity,
+            "trials": list(map(asdict, self.trials)),
+        }
+        if self.folder:
+            checkpoint.save_folder(self.folder, lambda staging: checkpoint.write_json(staging / _RECORD_FILE, content))
+
+    def _drop_checkpoints(self) -> None:
+        if folder := self.folder:
+            processes.write_once(lambda: shutil.rmtree(folder / _RUN_FOLDER, ignore_errors=True))

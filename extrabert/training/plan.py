@@ -1,0 +1,91 @@
+"""What is decided for the user before training: each task's kind, its dev set, and the length of the run."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from extrabert.data import Example, Splits
+from extrabert.data.example import as_examples
+from extrabert.errors import InputError, listing, require, require_choice
+from extrabert.multitask.examples import Data, dev_of, train_of
+from extrabert.tasks import Task
+from extrabert.tasks.inference import infer_task
+from extrabert.training.feed import chosen_dev, fitted
+from extrabert.training.holdout import hold_out
+from extrabert.training.schedule import DEFAULT_EPOCHS
+
+_LEAST_STEPS = 200
+_MOST_EPOCHS = 30
+
+TaskChoice = Task | str | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: dict[str, Task]
+    splits: dict[str, Splits]
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        data: Mapping[str, Data],
+        choices: Mapping[str, TaskChoice],
+        dev: Mapping[str, Data],
+        known: Mapping[str, Task],
+        seed: int,
+    ) -> Self:
+        """`known` are the tasks that the model has already."""
+        require(isinstance(data, Mapping) and data, "Give each task's examples by name, as in {'team': tickets}.")
+        for name in [*choices, *dev]:
+            require_choice("task", name, data)
+        require(not set(known) & set(choices), f"The model has {listing(known)} already. Leave them out of tasks=.")
+        given = {name: _splits(data[name], dev.get(name)) for name in data}
+        tasks = {n: _task(n, given[n].train, known.get(n) or choices.get(n, {}), data[n]) for n in data}
+        splits = hold_out(given, {name: fitted(name, tasks[name], given[name].train) for name in data}, seed)
+        return cls(
+            tasks, splits, [*_notes_of_readers([*data.values(), *dev.values()]), *_decisions(given, splits, tasks)]
+        )
+
+    def choose_epochs(self, batch_size: int) -> int:
+        steps_per_epoch = sum(len(part.train) for part in self.splits.values()) / batch_size
+        epochs = min(max(DEFAULT_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+        self.notes.append(f"Training for {epochs} epochs.")
+        return epochs
+
+
+def _splits(data: Data, dev: Data | None) -> Splits:
+    return Splits(list(as_examples(train_of(data))), list(as_examples(chosen_dev(data, dev))))
+
+
+def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data) -> Task:
+    if isinstance(choice, Task):
+        return choice
+    require(isinstance(choice, str | Mapping), f"Give {name!r} a task such as eb.Regression(1, 5), or a kind's name.")
+    options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
+    settled = {**getattr(train_of(data), "task", {}), **getattr(data, "task", {})}
+    if isinstance(data, Splits) and data.labels:
+        settled["labels"] = data.labels
+    if options.get("kind") in (None, settled.get("kind")):
+        options = settled | options
+    try:
+        return infer_task(examples, **options)
+    except InputError as error:
+        source = f" ({examples[0].origin.rpartition(', ')[0]})" if examples and examples[0].origin else ""
+        raise InputError(f"Task {name!r}{source}: {error}") from None
+
+
+def _notes_of_readers(sources: Sequence[Data]) -> list[str]:
+    parts = [part for source in sources for part in (train_of(source), dev_of(source))]
+    return list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
+
+
+def _decisions(given: Mapping[str, Splits], splits: Mapping[str, Splits], tasks: Mapping[str, Task]) -> Iterator[str]:
+    for name, part in splits.items():
+        yield f"{name}: {tasks[name].describe()}."
+        training = f"{name}: {len(part.train):,} {'pairs' if part.train[0].is_pair else 'texts'} to train on"
+        if part.dev:
+            yield f"{training}, and {len(part.dev):,} {'given' if given[name].dev else 'held out'} for dev."
+        else:
+            yield f"{training}, and no dev scores: the examples are too few, or share too many texts, to hold any out."

@@ -1,0 +1,97 @@
+import json
+
+import numpy as np
+import pytest
+
+import extrabert as eb
+from extrabert.data import Example
+from extrabert.training.comparison import Comparison, Trial, scores_without_each_part
+from extrabert.training.run import Run
+from tests.cli.test_cli import cli, write_csv
+from tests.support import moods, rated_pairs
+
+DATA = {"mood": moods(80), "<b>score": rated_pairs(40)}
+
+
+def simulated(rng, gain, dev_size=300, seeds=3):
+    """Runs of one way err mostly on the same examples, as real ones do."""
+    task, trials = eb.Classification([0, 1]), []
+    for way, accuracy in [("together", 0.7 + gain), ("alone", 0.7)]:
+        usual = rng.random(dev_size) < accuracy
+        for seed in range(seeds):
+            right = np.where(rng.random(dev_size) < 0.2, rng.random(dev_size) < accuracy, usual)
+            scores = scores_without_each_part(task, [(int(each), 1) for each in right])
+            trials.append(Trial(way, seed, 1.0, {"a": 1}, {"a": scores}))
+    return Comparison(trials).results[1].verdict
+
+
+def test_noise_is_seldom_called_a_difference_and_a_real_one_is_found():
+    rng = np.random.default_rng(0)
+    assert sum(simulated(rng, 0) != "within the noise" for _ in range(60)) <= 6
+    assert {simulated(rng, 0.2) for _ in range(5)} == {"better"}
+    assert {simulated(rng, -0.25) for _ in range(5)} == {"worse"}
+
+
+def test_the_runs_are_those_that_a_user_would_make(tiny, tmp_path):
+    data = {name: eb.data.Splits(examples, examples[:20]) for name, examples in DATA.items()}
+    strategies = {"sum": eb.Sum(), "projection": eb.PCGrad(main="mood")}
+    comparison = eb.compare(data, tiny, 2, strategies=strategies, seeds=2, batch_size=8, out=tmp_path, progress=False)
+    assert [(r.task, r.way) for r in comparison.results] == [(n, way) for n in DATA for way in ("alone", *strategies)]
+    together, _, *alone = comparison.trials[4:]
+    for trial, name in zip(alone, DATA, strict=True):
+        assert 0 <= trial.drawn[name] - together.drawn[name] < 8
+    model = eb.train(data, tiny, 2, seed=1, batch_size=8, keep_best=None, progress=False)
+    assert together.scores["mood"][0] == model.scores["mood"]["accuracy"]
+    html = (tmp_path / "comparison.html").read_text()
+    assert "<svg" in html and "&lt;b&gt;score" in html and "<b>score" not in html
+
+
+def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkeypatch):
+    def compare(**options):
+        settings = {"batch_size": 8, "checkpoint_minutes": 0, "progress": False, "device": "cpu", "seeds": 2}
+        return eb.compare(DATA, tiny, max_steps=6, **settings | options).results
+
+    expected, steps, step = compare(), [], Run._step
+
+    def stopping(run):
+        steps.append(1)
+        if len(steps) == 9:
+            raise ZeroDivisionError
+        step(run)
+
+    monkeypatch.setattr(Run, "_step", stopping)
+    with pytest.raises(ZeroDivisionError):
+        compare(out=tmp_path)
+    with pytest.raises(eb.InputError, match="resume=True"):
+        compare(out=tmp_path)
+    with pytest.raises(eb.InputError, match="batch_size was 8"):
+        compare(out=tmp_path, resume=True, batch_size=4)
+    assert compare(out=tmp_path, resume=True) == expected
+    assert len(steps) == 1 + 2 * (6 + 4 + 3)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["comparison.html", "comparison.json"]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ({"mood": moods(40)}, {}, "two tasks"),
+        (DATA, {"seeds": 1}, "at least 2"),
+        (DATA, {"keep_best": "overall"}, "flatter"),
+        (DATA, {"strategies": [eb.Sum()]}, "must name each"),
+        (DATA, {"strategies": {"sum": eb.Sum(), "p": eb.PCGrad(main="typo")}}, "typo"),
+        ({name: [Example("a", label=0), Example("b", label=1)] for name in "ab"}, {}, "dev"),
+    ],
+)
+def test_refusals_come_before_any_training(data, options, message):
+    with pytest.raises(eb.InputError, match=message):
+        eb.compare(data, "no/encoder", **options)
+
+
+def test_the_command(tiny, tmp_path):
+    files = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for seed, file in enumerate(files):
+        write_csv(file, [("text", "label"), *((e.text, e.label) for e in moods(60, seed))])
+    options = ["--encoder", tiny, "--max-steps", 2, "--seeds", 2, "--out", tmp_path / "out", "--strategy", "pcgrad:a"]
+    results = json.loads(cli("compare", *files, *options, "--json").stdout)["results"]
+    assert [(r["task"], r["way"]) for r in results] == [(n, way) for n in "ab" for way in ("alone", "pcgrad:a")]
+    assert "within the noise" in cli("compare", *files, *options, "--resume").stdout
