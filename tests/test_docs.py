@@ -84,6 +84,7 @@ def put(name, text):
 def test_three_tasks(example):
     assert "overall" in example("three_tasks.py", "--pcgrad", "--out", "saved")
     assert list(eb.MultiTaskModel.from_pretrained("saved").tasks) == ["sentiment", "paraphrase", "similarity"]
+    assert re.search(r"Recall of 'good': .*\n.* \d+ of 50", example("paper/weaknesses.py", "saved"))
 
 
 @pytest.mark.parametrize("phase", range(1, 7))

@@ -13,7 +13,7 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 
 def read_documents(name: str, lines: Iterable[str]) -> Table:
     """WikiText's titles part the documents where a file has them; else blank lines do, or else line breaks."""
-    text = "".join(lines).rstrip()
+    text = "\n".join(line.rstrip() for line in lines).rstrip()
     require(text, f"{name} is empty. Give a file of plain text.")
     first = len(text) - len(text.lstrip())
     between = _TITLE if _TITLE.match(text) else _BLANK_LINES if _BLANK_LINES.search(text, first) else re.compile("\n")

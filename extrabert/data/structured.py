@@ -42,6 +42,8 @@ def structured_examples(
         label = None if columns.label is None else _plain(cells[columns.label])
         if isinstance(label, str) and label_spellings.label_key(label) in unlabelled:
             label = None
+        if answers and isinstance(label, int | float):
+            label = as_text(label)
         if label is not None:
             label = _unwritten(label) if answers else _as_list(place, _unwritten(label), separator)
         text = _plain(cells[columns.text])

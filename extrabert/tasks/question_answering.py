@@ -1,5 +1,6 @@
 """The span of a passage that answers a question."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -11,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from extrabert.data import Example
+from extrabert.data.table import as_text
 from extrabert.errors import InputError, quoted, require, require_count
 from extrabert.model import Tokenizer
 from extrabert.model.tokens import Located, Span, windows
@@ -19,6 +21,7 @@ from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Rows
 from extrabert.tasks.task import Answer, Encoded, Task, Use, register_task, rows_by_example
 from extrabert.tasks.token_reading import OVERLAP, require_token_head
 
+_START = re.compile(r"(-?[0-9]{1,18})?")
 _NO_ANSWER = {"text": "", "start": None, "end": None}
 
 
@@ -82,9 +85,10 @@ class QuestionAnswering(Task):
                 answers = [answer for part in label for answer in self.target(part)]
             case _:
                 answers = [(label, None)]
-        if not all(isinstance(text, str) and isinstance(start, int | np.integer | None) for text, start in answers):
+        starts = [None if start is None else as_text(start) for _, start in answers]
+        if not all(isinstance(text, str) for text, _ in answers) or not all(_START.fullmatch(s or "") for s in starts):
             raise InputError(f'its label is {quoted(label)}. Give [{{"text": ..., "answer_start": ...}}], or [].')
-        return [(text, start) for text, start in answers if text.strip()]
+        return [(t, int(s) if s else None) for (t, _), s in zip(answers, starts, strict=True) if t.strip()]
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer, *, labelled: bool) -> list[Encoded]:
         distinct = list(dict.fromkeys(text for example in examples for text in example.texts))
@@ -152,9 +156,10 @@ class QuestionAnswering(Task):
 
     def _places(self, example: Example) -> list[Span]:
         """The right answers' characters in the passage."""
-        passage, places = example.texts[1], []
-        for text, given in self.target(example.label):
-            start = passage.find(text) if given is None else given
+        passage, places = example.texts[1].replace("\xa0", " "), []
+        for typed, given in self.target(example.label):
+            text = (typed.strip() if given is None else typed).replace("\xa0", " ")
+            start = _find(text, passage) if given is None else given
             if start < 0 or passage[start : start + len(text)] != text:
                 where = "in its passage" if given is None else f"at answer_start {given} of its passage"
                 raise InputError(f"the answer {quoted(text)} to {quoted(example.text)} is not {where}. Correct it.")
@@ -186,6 +191,12 @@ class QuestionAnswering(Task):
         found = text[passage.starts[first] : passage.ends[last]]
         start = int(passage.ends[last]) - len(found.lstrip())
         return {"text": found.strip(), "start": start, "end": start + len(found.strip())}, float(np.exp(merit - total))
+
+
+def _find(answer: str, passage: str) -> int:
+    """Whole words come first, so that "cat" is not found in "education"."""
+    as_words = re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", passage)
+    return as_words.start() if as_words else passage.find(answer)
 
 
 def _targets(run: Span, answer: np.ndarray) -> np.ndarray:

@@ -114,7 +114,7 @@ def test_joined_labels_that_are_read_as_one_are_pointed_out(tmp_path):
         ("\nOne, two.\nFour.\n\n", ["One, two.", "Four."]),
         (
             " \n = A = \n \n One .\n \n = = B = = \n \n Two .\n \n = C = \n \n Three .\n",
-            ["One .\n \n = = B = = \n \n Two .", "Three ."],
+            ["One .\n\n = = B = =\n\n Two .", "Three ."],
         ),
     ],
 )

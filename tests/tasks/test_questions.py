@@ -75,7 +75,15 @@ def test_only_an_empty_answer_matches_a_question_without_one():
 
 
 @pytest.mark.parametrize(
-    "label", ["cat", ["cat"], {"text": ["cat"], "answer_start": [2]}, {"text": "cat", "start": 2, "end": 5}]
+    "label",
+    [
+        "cat ",
+        ["cat"],
+        {"text": "cat", "answer_start": "2"},
+        {"text": "cat", "answer_start": 2.0},
+        {"text": ["cat"], "answer_start": [2]},
+        {"text": "cat", "start": 2, "end": 5},
+    ],
 )
 def test_the_forms_of_a_label_agree(label, tokenizer):
     examples = [Example("it", "a cat naps", each) for each in (label, [{"text": "cat", "answer_start": 2}])]
@@ -95,3 +103,9 @@ def test_the_forms_of_a_label_agree(label, tokenizer):
 def test_a_wrong_answer_names_its_question(label, message, make_model):
     with pytest.raises(eb.InputError, match=message):
         train(make_model({"qa": eb.QuestionAnswering()}), {"qa": [Example("Who naps?", "a cat naps", label, "q9")]})
+
+
+def test_an_answer_without_a_start_is_found_as_whole_words(tokenizer):
+    [item] = eb.QuestionAnswering().encode([Example("it", "cats and a\xa0cat", "a cat")], tokenizer, labelled=True)
+    [word] = eb.QuestionAnswering().encode([Example("it", "cats and a cat", "cat")], tokenizer, labelled=True)
+    assert item.targets[:, :2].argmax(0).tolist() == [4, 5] and word.targets[:, :2].argmax(0).tolist() == [5, 5]
