@@ -8,6 +8,8 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
+MASKS = ("[MASK]", "<mask>")
+
 
 class Server:
     def __init__(self, folder: Path) -> None:
@@ -18,6 +20,10 @@ class Server:
     def predict(self, name: str, inputs: list) -> list:
         """`inputs` are strings, or tuples of two for a task of pairs."""
         task = self.tasks[name]
+        if any(isinstance(each, tuple) != bool(task["pairs"]) for each in inputs):
+            raise ValueError(f"The task {name!r} takes {'pairs' if task['pairs'] else 'single texts'}.")
+        if not inputs:
+            return []
         batch = self.tokenizer.encode_batch([text for pair in inputs for text in pair] if task["siamese"] else inputs)
         feed = {
             "input_ids": np.array([encoding.ids for encoding in batch], np.int64),
@@ -35,8 +41,11 @@ class Server:
             case "question_answering":
                 return [self.answer(*each, task) for each in zip(inputs, batch, outputs, strict=True)]
             case "masked_lm":
-                return [self.tokenizer.decode([index]).strip() for index in outputs.argmax(1).tolist()]
-        return outputs.tolist()
+                words = (self.tokenizer.decode([index]).strip() for index in outputs.argmax(1).tolist())
+                return [[next(words) for token in each.tokens if token.strip() in MASKS] for each in batch]
+            case "regression":
+                return outputs.tolist()
+        raise ValueError(f"Add a case that turns the outputs of your kind {task['kind']!r} into answers.")
 
     @staticmethod
     def tagged_words(text, encoding, chances, labels):
@@ -58,7 +67,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("task")
-    parser.add_argument("texts", nargs="+", help="one text, or the two of a pair")
+    parser.add_argument("text")
+    parser.add_argument("text_pair", nargs="?")
     options = parser.parse_args()
-    one_input = options.texts[0] if len(options.texts) == 1 else tuple(options.texts)
+    one_input = options.text if options.text_pair is None else (options.text, options.text_pair)
     print(Server(options.folder).predict(options.task, [one_input]))

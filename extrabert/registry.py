@@ -16,6 +16,7 @@ class Registry(Mapping[str, type[Base]], Generic[Base]):
         self.kind = kind
         self.base = base
         self._classes: dict[str, type[Base]] = {}
+        self._yielding: dict[str, type[Base]] = {}
 
     def __getitem__(self, name: str) -> type[Base]:
         return self._classes[name]
@@ -26,13 +27,21 @@ class Registry(Mapping[str, type[Base]], Generic[Base]):
     def __len__(self) -> int:
         return len(self._classes)
 
-    def register(self, name: str) -> Callable[[Registered], Registered]:
-        """Return a class decorator that registers the class under `name`."""
+    def register(self, name: str, *, yielding: bool = False) -> Callable[[Registered], Registered]:
+        """Return a class decorator that registers the class under `name`.
+
+        Users' saved models may already use the name of a built-in class that came after the first release. So such a
+        class is `yielding`: it gives its name up to a user's, and is saved under "extrabert." and its name.
+        """
         require(isinstance(name, str), f'Give the {self.kind} a name: @eb.register_{self.kind}("name").')
 
         def add(cls: Registered) -> Registered:
             require(issubclass(cls, self.base), f"{cls.__name__} must be a subclass of eb.{self.base.__name__}.")
-            holder = _path(self._classes.get(name, cls))
+            if yielding:
+                self._yielding[f"extrabert.{name}"] = cls
+                self._classes.setdefault(name, cls)
+                return cls
+            holder = _path(cls if self._yields(name) else self._classes.get(name, cls))
             # The same class may come twice: a notebook cell that is run again defines it anew.
             require(holder == _path(cls), f"The {self.kind} name {name!r} belongs to {holder}. Choose another.")
             self._classes[name] = cls
@@ -40,22 +49,27 @@ class Registry(Mapping[str, type[Base]], Generic[Base]):
 
         return add
 
-    def find(self, name: str) -> type[Base]:
-        if name not in self:
+    def find(self, name: str, *, saved: bool = False) -> type[Base]:
+        if name in self._yielding:
+            return self._yielding[name]
+        if name not in self or (saved and self._yields(name)):
             raise InputError(
                 f"Unknown {self.kind} {name!r}. If it is your own, first import the module that calls "
-                f"@eb.register_{self.kind}({name!r}). Registered: {listing(self)}."
+                f"@eb.register_{self.kind}({name!r}); on the command line, with --import. Registered: {listing(self)}."
             )
         return self[name]
 
-    def name_of(self, instance: Base) -> str:
-        for name, cls in self.items():
+    def name_of(self, instance: Base, *, saved: bool = False) -> str:
+        for name, cls in (self._yielding | self._classes if saved else self._classes | self._yielding).items():
             if _path(cls) == _path(type(instance)):
                 return name
         raise InputError(
             f"The {self.kind} {type(instance).__name__} is not registered, so it could not be saved. "
             f'Put @eb.register_{self.kind}("a-name") above the class.'
         )
+
+    def _yields(self, name: str) -> bool:
+        return self.get(name) in self._yielding.values()
 
 
 def _path(cls: type) -> str:

@@ -14,9 +14,8 @@ model = eb.MultiTaskModel.from_pretrained(options.model)
 
 alike = [example for example in eb.data.stsb(options.folder).dev if example.label >= 4.8]
 if alike:
-    print(
-        f"Mean prediction for the {len(alike)} pairs scored 4.8 or more: {fmean(model.predict('similarity', alike)):.2f}"
-    )
+    mean = fmean(model.predict("similarity", alike))
+    print(f"Mean prediction for the {len(alike)} pairs scored 4.8 or more: {mean:.2f}")
 
 sst = eb.data.sst5(options.folder)
 for label in (sst.labels[0], sst.labels[-1]):

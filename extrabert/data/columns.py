@@ -10,6 +10,7 @@ from extrabert.data import limits
 from extrabert.data.example import Example
 from extrabert.data.grid import FORMATS, Layout
 from extrabert.data.table import Row, Table, as_text, bare, fold, is_list
+from extrabert.data.written_lists import are_lists, unwritten
 from extrabert.errors import InputError, listing, quoted, require, require_choice
 
 Column = str | int
@@ -22,6 +23,7 @@ _PAIRS = [
     ("premise", "hypothesis"),
     ("question", "sentence"),
 ]
+PASSAGES = ("context", "passage")
 _SURE_LABELS = "label|goldlabel|target"
 _LABELS = "labels|class|category|sentiment|score|similarity|rating|stars|intent|topic|isduplicate"
 _IDS = "id|guid|uuid|pairid"
@@ -37,15 +39,18 @@ class Columns:
     text_pair: int | None
     label: int | None
     id: int | None
+    has_words: bool = False
+    """Each text is a list of words."""
 
     def names(self, table: Table) -> dict[str, str]:
         """By role. A file without a header has none."""
-        return {role: table.header[at] for role, at in vars(self).items() if at is not None and table.header}
+        roles = {"text": self.text, "text_pair": self.text_pair, "label": self.label, "id": self.id}
+        return {role: table.header[at] for role, at in roles.items() if at is not None and table.header}
 
     def example(self, table: Table, row: Row, *, as_is: bool) -> Example:
         """A row's texts alone. `as_is` keeps their spaces, for answers that count characters."""
         number, cells = row
-        if is_list(words := cells[self.text]):
+        if is_list(words := unwritten(cells[self.text]) if self.has_words else cells[self.text]):
             return Example(list(map(str, words)), origin=table.place(number))  # type: ignore[arg-type]
         text_pair = None if self.text_pair is None else text_cell(table, number, cells[self.text_pair], as_is)
         return Example(text_cell(table, number, cells[self.text], as_is), text_pair, origin=table.place(number))
@@ -93,7 +98,7 @@ def choose_columns(
     ):
         text, text_pair = known["text"], known.get("text_pair")
     label = known.get("label") if label is None else label
-    usual = table.roles or _usual_roles(table, labelled=label is not False)
+    usual = table.roles or _usual_roles(table, label)
     if text is None and text_pair is None and usual:
         text, text_pair = usual["text"], usual.get("text_pair")
     if label is None and text == usual.get("text"):
@@ -118,7 +123,8 @@ def choose_columns(
     if "label" in found and table.header and re.fullmatch(_IDS, bare(name := table.header[found["label"]])):
         values = _values(table, found["label"])
         require(len(set(values)) < len(values), f"{table.name}: {name!r} holds ids. Name the labels with label=.")
-    columns = Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"))
+    has_words = are_lists(table.filled(found["text"]))
+    columns = Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"), has_words)
     guessed = {role: name for role, name in columns.names(table).items() if role != "id" and given[role] is None}
     unread = [table.header[at] for at in free if at not in found.values() and text is None and _is_prose(table, at)]
     if unread or any(role != name for role, name in guessed.items()):
@@ -127,19 +133,31 @@ def choose_columns(
     return columns
 
 
-def _usual_roles(table: Table, *, labelled: bool) -> dict[str, str]:
-    """The hub's layouts for questions and for tagging."""
+def _usual_roles(table: Table, label: Column | Literal[False] | None) -> dict[str, str]:
+    """The hub's layouts for questions and for tagging, unless the table has a plain label for each text."""
     name_of = {bare(name): name for name in table.header}
-    lists = [bare(name) for name, cell in zip(table.header, table.sample[0][1], strict=False) if is_list(cell)]
-    if {"question", "context"} <= name_of.keys():
-        answers = [name_of[name] for name in ("answers", "answer") if name in name_of]
-        texts = {"text": name_of["question"], "text_pair": name_of["context"]}
-        return texts | {"label": answers[0]} if answers else {} if labelled else texts
-    if words := [name for name in ("tokens", "words") if name in lists]:
-        tags = [name for name in ("nertags", "tags", "labels", "upos", "postags") if name in lists]
-        if tags or not any(re.fullmatch(_TEXTS, name) for name in name_of):
-            return {"text": name_of[words[0]]} | ({"label": name_of[tags[0]]} if tags else {})
-    return {}
+    lists = [bare(name) for at, name in enumerate(table.header) if are_lists(table.filled(at))]
+    asked = (
+        [] if label is None or label is False or not name_of else [bare(table.header[_position(table, "label", label)])]
+    )
+    if "question" in name_of and (passages := [name for name in PASSAGES if name in name_of]):
+        texts = {"text": name_of["question"], "text_pair": name_of[passages[0]]}
+        labels = asked or [name for name in ("label", "goldlabel", "target", "answers", "answer") if name in name_of]
+        answers = table.filled(table.header.index(name_of[labels[0]])) if labels else []
+        # Questions that are answered with yes or no are a classification.
+        if labels and labels[0] in ("answers", "answer") and not are_yes_or_no(answers):
+            return texts | {"label": name_of[labels[0]]}
+        return texts if label is False else {}
+    words = [name for name in ("tokens", "words") if name in lists]
+    plain_labels = [name for name in asked or filter(names_labels, name_of) if name not in lists]
+    tags = [name for name in (*asked, "nertags", "tags", "labels", "upos", "postags") if name in lists]
+    if words and tags and not plain_labels:
+        return {"text": name_of[words[0]], "label": name_of[tags[0]]}
+    return {"text": name_of[words[0]]} if words and not any(re.fullmatch(_TEXTS, name) for name in name_of) else {}
+
+
+def are_yes_or_no(cells: list[Any]) -> bool:
+    return bool(cells) and all(fold(str(cell)) in ("yes", "no", "true", "false") for cell in cells)
 
 
 def names_labels(name: str) -> bool:
@@ -174,7 +192,8 @@ def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) ->
         require(
             not doubtful and not any(_is_value(table, at) for at in free),
             f"{table.name} may have no header: its table starts with {listing(table.header)}. If that is the header, "
-            f"name the texts with text=. If not, give positions, as in text=0{', label=1' * (table.width > 1)}.",
+            f"name the texts with text=. If not, give positions, as in text=0{', label=1' * (table.width > 1)}. "
+            "For plain text to learn a language from, give format='documents'.",
         )
         candidates = [at for at in free if _is_prose(table, at)]
     if len(candidates) != 1:

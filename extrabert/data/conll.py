@@ -9,8 +9,8 @@ from extrabert.errors import InputError, require
 
 _CONLLU_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _CONLLU_WORD = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
-_TAGGED_WORD = re.compile(r"\S.*[ \t](O|[BIESLU]-\S+)")
-_COMMENT = re.compile(r"#( [\w .-]+ = .*| id[ \t].*)")
+_TAGGED_WORD = re.compile(r"(\S+( *\t.*)?\t *|[^\t]+ )(O|[BIESLU]-\S+)")
+_COMMENT = re.compile(r"#( [\w .-]+ = .*| id[ \t].*| new(doc|par)\b.*)")
 
 Line = tuple[int, str]
 
@@ -27,10 +27,10 @@ def looks_like_conll(head: Sequence[str]) -> bool:
 
 
 def read_conll(name: str, lines: Iterable[str]) -> Table:
-    """The first column has the words, and the last the tags."""
-    numbered = ((number, line.rstrip("\n")) for number, line in enumerate(lines, 1))
+    """The first column has the words, unless it numbers them. The last has the tags."""
+    stripped = ((number, line.rstrip("\n")) for number, line in enumerate(lines, 1))
     # A word may begin with #, so only the usual forms of comment count as one.
-    kept = ((n, line) for n, line in numbered if not (_COMMENT.fullmatch(line) or line.startswith("-DOCSTART-")))
+    kept = ((n, line) for n, line in stripped if not (_COMMENT.fullmatch(line) or line.startswith("-DOCSTART-")))
     head = list(islice(kept, SAMPLE_ROWS))
     filled = [line for _, line in head if line.strip(" \t")]
     require(filled, f"{name} is empty. Give a word and its tag on each line.")
@@ -46,7 +46,10 @@ def read_conll(name: str, lines: Iterable[str]) -> Table:
         for sentence in _sentences(chain(head, kept)):
             yield sentence[0][0], _columns(name, [(number, fields(line)) for number, line in sentence], width)
 
-    header = ["words", *(f"column {at}" for at in range(1, width - 1)), "tags"][:width]
+    firsts = [[fields(line)[0] for _, line in sentence] for sentence in _sentences(head)]
+    numbered = any(all(run == [str(n + at) for at in range(len(run))] for run in firsts) for n in (0, 1))
+    header = ["number", "words"] if numbered and width > 2 else ["words"]
+    header += [f"column {at}" if at < width - 1 else "tags" for at in range(len(header), width)]
     return Table(name, header, rows(), roles={"text": "words"} | ({"label": "tags"} if width > 1 else {}))
 
 

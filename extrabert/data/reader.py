@@ -59,6 +59,9 @@ def read(
         labels is None or (isinstance(labels, Collection) and not isinstance(labels, str)),
         f"labels must list the classes, as in ['no', 'yes'], not {quoted(labels)}. To name a column, use label=.",
     )
+    if label_separator is not None:
+        label_separator = str(label_separator).replace("\\n", "\n").replace("\\t", "\t")
+        require(not any(map(str.isalnum, label_separator)), "label_separator= takes marks such as ',', not letters.")
     with open_table(source, layout_for(text, format=format, may_be_prose=label is False), encoding, sheet) as table:
         columns = choose_columns(table, text, text_pair, label, id, like)
         sampled = len(table.header)
@@ -113,7 +116,7 @@ def examples_of(
         if commas := [spelling for spelling, label in label_of.items() if "," in spelling and label != spelling]:
             notes.append(f"{table.name}: read labels such as {commas[0]!r} as {label_of[commas[0]]!r}.")
     if labels is None and (joined := label_spellings.joined(counts)):
-        notes.append(f"{table.name}: took {joined!r} as one label. If it is several, give label_separator=.")
+        notes.append(f"{table.name}: took {joined!r} as one label. If it is several, set the label separator.")
     if merged := label_spellings.merges(label_of):
         notes.append(f"{table.name}: read the labels {'; '.join(merged)}.")
     rows.labels = list(map(label_of.get, rows.labels))

@@ -110,12 +110,11 @@ def _decoded(name: str, stream: Any, encoding: str | None) -> Iterator[str]:
 
 
 def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) -> Table:
-    if layout.format:
-        return _READERS[layout.format](name, lines)
+    if layout.format == "lines":
+        return _read_lines(name, lines)
     opening = "".join(islice(filter(str.strip, preview()), 2))
-    if (opening and re.search(r"\.(jsonl?|ndjson)(\.gz)?$", name.lower())) or re.match(
-        r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening
-    ):
+    named_json = opening and re.search(r"\.(jsonl?|ndjson)(\.gz)?$", name.lower())
+    if named_json or (not layout.format and re.match(r'\s*(\{\s*["\'}]|\[\s*([{\["\]]|$))', opening)):
         return read_json(name, lines, layout)
     if format := _format_of(name, list(islice(preview(), SAMPLE_ROWS)), layout):
         return _READERS[format](name, lines)
@@ -128,9 +127,18 @@ def _format_of(name: str, head: list[str], layout: Layout) -> str | None:
         return "conllu"
     if suffix in (".conll", ".bio", ".iob") or (not layout.by_position and looks_like_conll(head)):
         return "conll"
+    # One command may name a format for several files, and mean only those that show none.
+    if layout.format and suffix != ".csv" and (suffix, layout.format) != (".tsv", "documents"):
+        return layout.format
     if layout.may_be_prose and suffix not in (".csv", ".tsv"):
-        first = next(filter(str.strip, head), "")
-        return None if any(layout.is_header(first.split(mark)) for mark in "\t,;|") else "documents"
+        filled = list(filter(str.strip, head)) or [""]
+        for mark in "\t,;|":
+            is_grid = len(filled) > 1 and mark in filled[0] and len({line.count(mark) for line in filled}) == 1
+            if (is_grid and not filled[0].rstrip().endswith((".", "!", "?"))) or layout.is_header(
+                filled[0].split(mark)
+            ):
+                return None
+        return "documents"
     return None
 
 
@@ -138,7 +146,7 @@ def _read_lines(name: str, lines: Iterable[str]) -> Table:
     return Table(name, ["text"], ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1)))
 
 
-_READERS = {"conll": read_conll, "conllu": read_conllu, "documents": read_documents, "lines": _read_lines}
+_READERS = {"conll": read_conll, "conllu": read_conllu, "documents": read_documents}
 
 
 def _checked_lines(name: str, text: Any) -> Iterator[str]:

@@ -1,52 +1,50 @@
 """Examples whose texts are lists of words, or whose labels are lists or answers."""
 
-import ast
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from extrabert.data import labels as label_spellings
-from extrabert.data.columns import Columns, text_cell
+from extrabert.data.columns import PASSAGES, Columns, are_yes_or_no, text_cell
 from extrabert.data.example import Example
 from extrabert.data.splits import Split
 from extrabert.data.table import ABSENT, Table, as_text, bare, is_blank, is_list
+from extrabert.data.written_lists import are_lists, unwritten
 from extrabert.errors import InputError, quoted, require
 
 
 def is_structured(table: Table, columns: Columns) -> bool:
-    def all_are(at: int | None, test: Callable[[Any], bool]) -> bool:
-        cells = [] if at is None else [row[at] for _, row in table.sample if not is_blank(row[at])]
-        return bool(cells) and all(map(test, cells))
-
-    nested = all_are(columns.label, lambda cell: is_list(cell) or isinstance(cell, Mapping) or _is_written_list(cell))
-    return nested or all_are(columns.text, is_list) or holds_answers(table, columns)
+    return _holds_answers(table, columns) or columns.has_words or are_lists(table.filled(columns.label))
 
 
-def holds_answers(table: Table, columns: Columns) -> bool:
-    named = columns.label is not None and table.header and bare(table.header[columns.label]) in ("answer", "answers")
-    return bool(named and columns.text_pair is not None and bare(table.header[columns.text_pair]) == "context")
+def _holds_answers(table: Table, columns: Columns) -> bool:
+    names = {role: bare(name) for role, name in columns.names(table).items()}
+    named = names.get("text_pair") in PASSAGES and names.get("label", "answer") in ("answer", "answers")
+    named = named and not are_yes_or_no(table.filled(columns.label))
+    return named or any(_is_answer(unwritten(cell)) for cell in table.filled(columns.label))
 
 
 def structured_examples(
     table: Table, columns: Columns, labels: Sequence[Any] | None, missing: Collection[Any], separator: str | None
 ) -> Split:
-    answers = holds_answers(table, columns) or any(
-        columns.label is not None and _is_answer(row[columns.label]) for _, row in table.sample
-    )
+    answers, has_words = _holds_answers(table, columns), columns.has_words
+    several = bool(separator) or any(is_list(unwritten(cell)) for cell in table.filled(columns.label))
+    starts = [at for at, name in enumerate(table.header) if bare(name) == "answerstart"]
     unlabelled = set(map(label_spellings.label_key, missing))
     examples, passages = [], dict[str, str]()
     for number, cells in table.rows:
         place = table.place(number)
         label = None if columns.label is None else _plain(cells[columns.label])
-        if isinstance(label, str) and label_spellings.label_key(label) in unlabelled:
+        blank = is_blank(label) and not (answers or several)
+        if blank or (isinstance(label, str) and label_spellings.label_key(label) in unlabelled):
             label = None
-        if answers and isinstance(label, int | float):
-            label = as_text(label)
-        if label is not None:
-            label = _unwritten(label) if answers else _as_list(place, _unwritten(label), separator)
-        text = _plain(cells[columns.text])
+        if label is not None and answers:
+            label = _as_answers(label, [cells[at] for at in starts])
+        elif label is not None:
+            label = _as_list(place, unwritten(label), separator) if several else [as_text(label)]
+        text = _plain(unwritten(cells[columns.text]) if has_words else cells[columns.text])
         if is_list(text):
             require(not any(map(is_list, text)), f"{place}: the text is {quoted(text)}. Give a flat list of words.")
             text = [word if isinstance(word, str) else as_text(word) for word in text]
@@ -70,18 +68,19 @@ def structured_examples(
         first = next(example for example in examples if example.label is None)
         notes.append(f"{table.name}: left out {skipped:,} row(s) with no label, first at {first.origin}.")
     if not answers and kept[0].label is not None:
-        _name_labels(table, kept, labels)
+        _name_labels(table, kept, labels, are_tags=has_words and several)
+        kept = kept if several else [replace(example, label=example.label[0]) for example in kept]
     return Split(kept, skipped, notes, columns.names(table), task)
 
 
-def _name_labels(table: Table, examples: Sequence[Example], labels: Sequence[Any] | None) -> None:
+def _name_labels(table: Table, examples: Sequence[Example], labels: Sequence[Any] | None, *, are_tags: bool) -> None:
     """Turn each spelling into its label. With a list of names, a number is a position in it."""
     counts = Counter(spelling for example in examples for spelling in example.label)
 
     def place(spelling: str) -> str:
         return next(example.origin or "" for example in examples if spelling in example.label)
 
-    if labels is None and examples[0].spans is not None and not all(map(str.isdecimal, counts)):
+    if labels is None and are_tags and not all(map(str.isdecimal, counts)):
         label_of: dict[str, Any] = {spelling: spelling for spelling in counts}
     elif labels is None:
         label_of = label_spellings.interpret(counts, {}, ".", ".", place)
@@ -106,17 +105,18 @@ def _plain(cell: Any) -> Any:
     return None if cell is ABSENT or (is_blank(cell) and not isinstance(cell, str)) else cell
 
 
-def _is_written_list(cell: Any) -> bool:
-    return is_list(_unwritten(cell)) and isinstance(cell, str) and not re.fullmatch(r"\s*\[[-\d., ]+\]\s*", cell)
-
-
-def _unwritten(cell: Any) -> Any:
-    """pandas writes a list or a dict into a CSV file as Python source."""
-    if isinstance(cell, str) and re.fullmatch(r"\s*[\[{].*[\]}]\s*", cell, re.S):
-        try:
-            return ast.literal_eval(cell.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return cell
+def _as_answers(cell: Any, starts: Sequence[Any]) -> Any:
+    """A cell such as "[1]" is an answer's text, unless it spells a whole answer or none."""
+    if isinstance(cell, str | int | float):
+        if (
+            (written := unwritten(cell)) == []
+            or _is_answer(written)
+            or (is_list(written) and isinstance(written[0], str))
+        ):
+            return written
+        cell = cell if isinstance(cell, str) else as_text(cell)
+        if starts and not is_blank(starts[0]) and not is_blank(cell):
+            return [{"text": cell, "answer_start": starts[0]}]
     return cell
 
 

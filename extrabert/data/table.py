@@ -55,6 +55,10 @@ class Table:
     def width(self) -> int:
         return len(self.header or self.sample[0][1])
 
+    def filled(self, at: int | None) -> list[Any]:
+        """The sample's cells of a column that are not blank."""
+        return [] if at is None else [cells[at] for _, cells in self.sample if not is_blank(cells[at])]
+
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 

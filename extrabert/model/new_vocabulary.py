@@ -1,6 +1,7 @@
 """Learn a vocabulary from the user's own text, through `tokenizers`."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import tokenizers
@@ -28,6 +29,10 @@ def train_tokenizer(
     require_choice("kind of tokenizer", kind, ["wordpiece", "bpe"])
     require_count("vocab_size", vocab_size)
     require_count("max_length", max_length, least=5)
+    require(
+        not isinstance(texts, str | Path),
+        "Give a list of texts. For a file, use eb.data.read(path, format='documents').",
+    )
     corpus = [text for example in as_examples(texts) for text in example.texts]
     require(any(map(str.strip, corpus)), "There is no text to learn a vocabulary from. Give a list of texts.")
     backend = (_word_pieces if kind == "wordpiece" else _byte_pairs)(corpus, vocab_size, lowercase)

@@ -1,7 +1,8 @@
 """The encoder's linear layers, and the quicker forms of their weights that prediction on a CPU keeps."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,13 +19,29 @@ _LEAST_WEIGHTS_TO_LAY_OUT = 100_000
 _LARGEST_WEIGHT, _LARGEST_ACTIVATION, _ZERO = 63, 127, 128
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """A change through `.data` is no new version, so one value of each row and column is remembered too."""
+
+    product: Product
+    version: int
+    places: Tensor
+    values: Tensor
+
+    @classmethod
+    def of(cls, weight: Tensor, version: int, prepare: Callable[[Tensor], Product]) -> Self:
+        (rows, columns), steps = weight.shape, torch.arange(max(weight.shape))
+        places = steps % rows * columns + steps % columns
+        return cls(prepare(weight), version, places, weight.take(places))
+
+
 class Projection(nn.Linear):
     """`nn.Linear`, which can also give only its outputs from `start` to `stop`."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__(inputs, outputs, bias)
         self.int8 = False
-        self._products: dict[Any, tuple[int, Tensor, Product]] = {}
+        self._kept: dict[Any, _Kept] = {}
 
     def forward(self, rows: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         weight: Tensor = self.weight
@@ -33,20 +50,19 @@ class Projection(nn.Linear):
             weight, bias = weight[start:stop], None if bias is None else bias[start:stop]
         if (prepare := self._quicker_form(rows)) is None:
             return functional.linear(rows, weight, bias)
-        key, version = (prepare, start, stop), self.weight._version
-        kept = self._products.get(key)
-        # Not every way of changing a weight counts as a new version, so a few values are compared too.
-        if kept is None or kept[0] != version or not torch.equal(kept[1], weight[:8, 0]):
-            kept = self._products[key] = version, weight[:8, 0].clone(), prepare(weight.detach())
-        return kept[2](rows, bias)
+        version = 0 if self.weight.is_inference() else self.weight._version
+        kept = self._kept.get((prepare, start, stop))
+        if kept is None or kept.version != version or not torch.equal(weight.take(kept.places), kept.values):
+            kept = self._kept[prepare, start, stop] = _Kept.of(weight.detach(), version, prepare)
+        return kept.product(rows, bias)
 
     def __getstate__(self) -> dict[str, Any]:
         """oneDNN's tensors cannot be copied."""
-        return vars(self) | {"_products": {}}
+        return vars(self) | {"_kept": {}}
 
     def _quicker_form(self, rows: Tensor) -> Callable[[Tensor], Product] | None:
-        if torch.is_grad_enabled() and (self.weight.requires_grad or rows.requires_grad):
-            self._products.clear()
+        if torch.is_grad_enabled() and any(part.requires_grad for part in (rows, *self.parameters())):
+            self._kept.clear()
             return None
         if not rows.is_cpu or torch.compiler.is_compiling() or not rows.shape[0]:
             return None

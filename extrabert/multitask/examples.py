@@ -1,6 +1,7 @@
 """From what users give to the examples that a task takes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from extrabert.data import Example, Splits
 from extrabert.data.example import Input, as_examples
@@ -35,7 +36,13 @@ def check_examples(tasks: Mapping[str, Task], inputs: Iterable[Input], use: Use)
 def prepared(name: str, task: Task, inputs: Iterable[Input], use: Use, tokenizer: Tokenizer) -> Sequence[Example]:
     """The checked examples to train on or score."""
     checked = list(check_examples({name: task}, inputs, use))
-    try:
+    with naming_task(name):
         return task.expand(checked, tokenizer)
+
+
+@contextmanager
+def naming_task(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"Task {name!r}: {error}") from None

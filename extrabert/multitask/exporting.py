@@ -32,6 +32,8 @@ def export(model: "MultiTaskModel", folder: str | Path, tasks: Sequence[str]) ->
         import onnxscript  # noqa: F401  # torch's exporter needs it.
     unknown = [name for name in tasks if model.task(name).reads is None]
     require(not unknown, f"No graph can feed the head of {listing(unknown)}. Name the other tasks with tasks=.")
+    unserved = [name for name in tasks if _decodes_otherwise(model.tasks[name])]
+    require(not unserved, f"{listing(unserved)} overrides decode. Override served to match, or leave the task out.")
     if (model.encoder.precision, model.encoder.device) != ("fp32", hardware.HOST):
         model = copy.deepcopy(model).to(hardware.HOST)
         model.encoder.use_precision("fp32")
@@ -54,6 +56,12 @@ def export(model: "MultiTaskModel", folder: str | Path, tasks: Sequence[str]) ->
 
     checkpoint.save_folder(folder, write)
     return max(differences, default=0.0)
+
+
+def _decodes_otherwise(task: Task) -> bool:
+    """A subclass that inherits what a graph returns, but answers something else."""
+    decoder, server = (next(c for c in type(task).__mro__ if name in vars(c)) for name in ("decode", "served"))
+    return server not in (Task, decoder) and issubclass(decoder, server)
 
 
 def _notes(task: Task) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
 from statistics import mean
@@ -38,6 +39,8 @@ class MultiTaskModel(nn.Module):
         tasks: The tasks by name, with the values that training fitted.
         scores: The dev scores that the last training ended on. They are saved with the model.
         columns: For a task that `train` read from a table, its columns' names. The command line looks for them again.
+        held_out: Checksums of the examples that `train` held out, so that further training keeps them out.
+        untrained: The tasks whose heads are still fresh.
         report: The `Report` of the last training in this process. It quotes dev texts, so it is not saved.
 
     >>> model = MultiTaskModel(encoder, {"team": Classification(["billing", "shipping"]), "stars": Regression(1, 5)})
@@ -52,6 +55,8 @@ class MultiTaskModel(nn.Module):
         self.tasks: dict[str, Task] = {}
         self.scores: Scores | None = None
         self.columns: dict[str, dict[str, str]] = {}
+        self.held_out: dict[str, list[int]] = {}
+        self.untrained: set[str] = set()
         self.report: Any = None
         # A list, because a ModuleDict would refuse task names such as "train" or "a.b".
         self.heads = nn.ModuleList()
@@ -68,6 +73,7 @@ class MultiTaskModel(nn.Module):
         with hardware.seeded(hardware.HOST, seed, zlib.crc32(name.encode())):
             self.heads.append(task.build(self.encoder).to(self.encoder.device))
         self.tasks[name] = task
+        self.untrained.add(name)
         self.eval()
 
     def task(self, name: str) -> Task:
@@ -170,6 +176,10 @@ class MultiTaskModel(nn.Module):
 
     def summarise(self, scores: Mapping[str, dict[str, float]]) -> Scores:
         """Add the overall score to the results of `evaluate`."""
+        for name, values in scores.items():
+            require(
+                isinstance(values, Mapping), f"Task {name!r}: score must return a dict such as {{'accuracy': 0.5}}."
+            )
         plain = {name: {metric: float(value) for metric, value in values.items()} for name, values in scores.items()}
         return Scores(plain, mean(float(self.task(name).headline(values)) for name, values in plain.items()))
 
@@ -191,19 +201,19 @@ class MultiTaskModel(nn.Module):
         """Upload the model and its card, and nothing else. The first process does so, and returns the address."""
         if not processes.is_first():
             return None
-        return publishing.push(name, self.write_files, self.model_card, private, token)
+        return publishing.push(name, partial(self.write_files, public=True), self.model_card, private, token)
 
     def model_card(self, name: str) -> str:
         """The Markdown that `push_to_hub` uploads for the repository `name`."""
         return publishing.model_card(name, self.tasks, self.scores)
 
-    def write_files(self, folder: Path) -> None:
+    def write_files(self, folder: Path, *, public: bool = False) -> None:
         self.encoder.write_files(folder)
-        saving.write(
-            folder,
-            saving.Description(self.tasks, self.encoder.tokenizer.max_length, self.scores, self.columns),
-            self.heads,
+        history = {} if public else self.held_out, sorted(self.untrained)
+        description = saving.Description(
+            self.tasks, self.encoder.tokenizer.max_length, self.scores, self.columns, *history
         )
+        saving.write(folder, description, self.heads)
 
     @classmethod
     def from_pretrained(
@@ -228,12 +238,14 @@ class MultiTaskModel(nn.Module):
                 its_task, weights = fine_tuned.task_and_weights(job, settings, encoder)
                 model = cls(encoder, {task or TASKS.name_of(its_task): its_task})
                 load_stored(model.heads[0], weights)
+                model.untrained.clear()
                 return model
         saved = saving.read_description(folder)
         require(task is None, "This model's tasks have names of their own. Leave task= out.")
         encoder = BertEncoder.from_pretrained(folder, device=device, precision=precision, max_length=saved.max_length)
         model = cls(encoder, saved.tasks)
         model.scores, model.columns = saved.scores, saved.columns
+        model.held_out, model.untrained = saved.held_out, set(saved.untrained)
         saving.read_heads(folder, model.heads)
         return model
 

@@ -18,7 +18,10 @@ def to_json(value: Any) -> Any:
     """Keys that start with `$` mark what JSON has no form for, so that every field comes back as the type it was."""
     for mark, registry in _REGISTRIES.items():
         if isinstance(value, registry.base):
-            return {mark: registry.name_of(value), **{name: to_json(part) for name, part in _fields(value).items()}}
+            return {
+                mark: registry.name_of(value, saved=True),
+                **{name: to_json(part) for name, part in _fields(value).items()},
+            }
     match value:
         case np.generic():
             return to_json(value.item())
@@ -50,7 +53,7 @@ def from_json(stored: Any) -> Any:
             return dict(from_json(items))
         case dict():
             mark = "$task" if "$task" in stored else "$head"
-            cls = _REGISTRIES[mark].find(stored[mark])
+            cls = _REGISTRIES[mark].find(stored[mark], saved=True)
             arguments = {name: from_json(part) for name, part in stored.items() if name != mark}
             try:
                 return cls(**arguments)

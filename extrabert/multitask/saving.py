@@ -24,6 +24,8 @@ class Description:
     max_length: int
     scores: Scores | None
     columns: dict[str, dict[str, str]]
+    held_out: dict[str, list[int]]
+    untrained: list[str]
 
 
 def write(folder: Path, description: Description, heads: nn.Module) -> None:
@@ -33,6 +35,8 @@ def write(folder: Path, description: Description, heads: nn.Module) -> None:
         "tasks": {name: recipes.to_json(task) for name, task in description.tasks.items()},
         "scores": description.scores and asdict(description.scores),
         "columns": description.columns,
+        "held_out": description.held_out,
+        "untrained": description.untrained,
     }
     checkpoint.write_json(folder / TASKS_FILE, content)
     checkpoint.write_tensors(folder / HEADS_FILE, heads.state_dict())
@@ -50,9 +54,9 @@ def read_description(folder: Path) -> Description:
         version = stored["format_version"]
         require(version == FORMAT_VERSION, f"{path} has format version {version}. Upgrade extrabert to open it.")
         tasks = {name: recipes.from_json(task) for name, task in stored["tasks"].items()}
-        return Description(
-            tasks, stored["max_length"], stored["scores"] and Scores(**stored["scores"]), stored["columns"]
-        )
+        scores = stored["scores"] and Scores(**stored["scores"])
+        history = stored.get("held_out", {}), stored.get("untrained", [])
+        return Description(tasks, stored["max_length"], scores, stored["columns"], *history)
 
 
 def read_heads(folder: Path, heads: nn.Module) -> None:

@@ -25,23 +25,24 @@ class Classification(LabelledTask):
 
     Attributes:
         positive: A label to give `f1` for, as one more score.
-        metric: The score that counts in the overall score.
-        temperature: Divides the outputs before they become probabilities. Training fits it to the dev examples.
+        metric: The score that counts in the overall score, instead of accuracy.
+        tuned_temperature: Divides the outputs before they become probabilities. Training fits it to the dev examples.
 
     >>> Classification(["billing", "shipping", "other"])
     """
 
     _: KW_ONLY
     positive: Any = None
-    metric: str = "accuracy"
-    temperature: float = 1.0
+    metric: str | None = None
+    tuned_temperature: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.positive is not None:
             require_choice("positive label", self.positive, self.labels)
-        require(self.temperature > 0, f"temperature must be above 0, not {self.temperature}.")
-        require_choice("metric", self.metric, self.score(self.labels, self.labels))
+        require(self.tuned_temperature > 0, f"tuned_temperature must be above 0, not {self.tuned_temperature}.")
+        if self.metric is not None:
+            require_choice("metric", self.metric, self.score(self.labels, self.labels))
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
@@ -54,7 +55,7 @@ class Classification(LabelledTask):
         return cls(**{"labels": in_order(found), **options})
 
     def fit(self, examples: Sequence[Example]) -> Self:
-        return replace(super().fit(examples), temperature=1.0)
+        return replace(super().fit(examples), tuned_temperature=1.0)
 
     def target(self, label: Any) -> int:
         return self.index(label)
@@ -77,17 +78,19 @@ class Classification(LabelledTask):
         return scores
 
     def headline(self, scores: Mapping[str, float]) -> float:
-        return scores[self.metric]
+        return super().headline(scores) if self.metric is None else scores[self.metric]
 
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
         return self.served(outputs).amax(1).tolist()
 
     def served(self, outputs: Tensor) -> Tensor:
-        return (outputs / self.temperature).softmax(1)
+        return (outputs / self.tuned_temperature).softmax(1)
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         classes = self._classes_to_calibrate(outputs, labels)
-        return self if classes is None else replace(self, temperature=calibration.fit_temperature(outputs, classes))
+        return (
+            self if classes is None else replace(self, tuned_temperature=calibration.fit_temperature(outputs, classes))
+        )
 
     def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
         classes = self._classes_to_calibrate(outputs, labels)
@@ -108,8 +111,9 @@ class Classification(LabelledTask):
         return class_findings(self.labels, in_training, dev, true, answers)
 
     def _classes_to_calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Tensor | None:
-        """None where the examples are too few, or a subclass's outputs are not a finite number for each class."""
-        usable = outputs.shape == (len(labels), len(self.labels)) and outputs.isfinite().all()
+        """None where the examples are too few, or a subclass gives its outputs another meaning."""
+        own = all(getattr(type(self), name) is getattr(Classification, name) for name in ("target", "loss", "decode"))
+        usable = own and outputs.shape == (len(labels), len(self.labels)) and outputs.isfinite().all()
         return (
             torch.tensor(list(map(self.index, labels)))
             if usable and len(labels) >= calibration.LEAST_EXAMPLES

@@ -21,6 +21,13 @@ def continuations(tags: Collection[Any]) -> set[str]:
     return set(map(inside, tags)) if is_scheme(tags) else set()
 
 
+def join_pieces(tags: list[str], touching: Sequence[bool]) -> None:
+    """A word's first piece has its tag, and the others the `inside` one. If that tag ends an entity, move the end."""
+    for at, touches in enumerate(touching):
+        if touches and tags[at][0] in "SUEL" and tags[at + 1] == inside(tags[at]):
+            tags[at : at + 2] = ("B" if tags[at][0] in "SU" else "I") + tags[at][1:], "E" + tags[at][1:]
+
+
 def find(tags: Sequence[str]) -> list[tuple[str, int, int]]:
     """Each entity's label, its first word and the word after its last."""
     found: list[tuple[str, int, int]] = []

@@ -79,6 +79,8 @@ def _refuse_spoilt_numbers(examples: Sequence[Example], distinct: set[Any]) -> N
         raise InputError(
             f"{odd.origin or 'an example'} has the label {quoted(odd.label)} in a column of numbers. Write all labels "
             "as plain numbers, or leave such rows out with missing=. If each value is one class, name the task's kind."
+            + " If a cell holds several labels, give label_separator=','."
+            * ("," in str(odd.label))
         )
 
 

@@ -21,7 +21,7 @@ from extrabert.tasks.task import Encoded, Task, Use, register_task, rows_by_exam
 from extrabert.tasks.token_reading import read_in_windows
 
 
-@register_task("masked_lm")
+@register_task("masked_lm", yielding=True)
 @dataclass(frozen=True, kw_only=True)
 class MaskedLM(Task):
     """Learns from plain texts, whose labels it ignores. Its head is the checkpoint's own, where that has one.

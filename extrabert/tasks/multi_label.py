@@ -16,14 +16,14 @@ from extrabert.data import Example
 from extrabert.errors import InputError, listing, quoted, require, require_choice
 from extrabert.model import BertEncoder
 from extrabert.tasks import metrics
-from extrabert.tasks.findings import Finding, label_findings
+from extrabert.tasks.findings import Concern, Finding, label_findings
 from extrabert.tasks.labelled import LabelledTask, in_order, is_list_of_labels
 from extrabert.tasks.task import Answer, Encoded, register_task
 
 _LEAST_LABELS_TO_TUNE_ON = 50
 
 
-@register_task("multi_label")
+@register_task("multi_label", yielding=True)
 @dataclass(frozen=True)
 class MultiLabel(LabelledTask):
     """Binary cross-entropy for each of `labels`. An answer lists those that apply. Scores: micro and macro F1.
@@ -61,8 +61,9 @@ class MultiLabel(LabelledTask):
     def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
         found = {label for example in examples if is_list_of_labels(example.label) for label in example.label}
         require(found, "no example has a list of labels. Give lists, or read the file with label_separator=.")
+        lengths = {len(example.label) for example in examples if is_list_of_labels(example.label)}
         require(
-            "labels" in options or not all(map(_is_multi_hot, (example.label for example in examples))),
+            not (found <= {0, 1} and len(lengths) == 1 and min(lengths) > 1),
             "its labels are rows of 0 and 1. List the names of the labels that apply instead, as in ['urgent'].",
         )
         return cls(**{"labels": in_order(found), **options})
@@ -135,7 +136,12 @@ class MultiLabel(LabelledTask):
     def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
         in_training = Counter(label for example in train for label in self._named(example.label))
         counts = self._counts([answer for answer, _ in answers], [example.label for example in dev])
-        return label_findings(self.labels, in_training, *counts)
+        findings = label_findings(self.labels, in_training, *counts)
+        if self.thresholds is None and counts[1].total() < _LEAST_LABELS_TO_TUNE_ON:
+            findings.append(
+                Concern("Dev has too few labels to tune the threshold of 0.5. Add some, or set thresholds.")
+            )
+        return findings
 
     def _counts(self, predictions: Sequence[Any], labels: Sequence[Any]) -> list[Counter[Any]]:
         """By label: how often it is right, true and predicted."""

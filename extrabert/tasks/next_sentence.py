@@ -20,7 +20,7 @@ from extrabert.tasks.task import Use, register_task
 _BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+(?![a-z])|(?<=[\u3002\uff01\uff1f])|\s*\n\s*(?![a-z])")
 
 
-@register_task("next_sentence")
+@register_task("next_sentence", yielding=True)
 @dataclass(frozen=True, kw_only=True)
 class NextSentence(Classification):
     """Learns from plain documents, and answers a pair with "next" or "random".
@@ -44,13 +44,18 @@ class NextSentence(Classification):
             load_stored(head, stored)
         return head
 
+    def fit(self, examples: Sequence[Example]) -> Self:
+        usable = any(example.is_pair or len(_sentences(example.text)) > 1 for example in examples)
+        require(usable, "no text has two sentences. Give whole documents, or leave this task out.")
+        return super().fit(examples)
+
     def check(self, example: Example, use: Use) -> None:
         if use == "predict" or example.is_pair:
             super().check(example, use)
 
     def expand(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Example]:
         pairs = [example for example in examples if example.is_pair]
-        documents = [list(filter(str.strip, _BETWEEN_SENTENCES.split(e.text))) for e in examples if not e.is_pair]
+        documents = [_sentences(e.text) for e in examples if not e.is_pair]
         sentences = [sentence for document in documents for sentence in document]
         chooser = random.Random(0)
         for start, stop in pairwise(accumulate(map(len, documents), initial=0)):
@@ -63,7 +68,6 @@ class NextSentence(Classification):
                     other = chooser.randrange(len(sentences) - len(barred))
                     other += len(barred) * (other >= barred.start)
                     pairs.append(Example(sentences[at], sentences[other], self.labels[1]))
-        require(pairs or not examples, "no text has two sentences. Give whole documents, or leave this task out.")
         return pairs
 
     def describe(self) -> str:
@@ -71,3 +75,7 @@ class NextSentence(Classification):
 
     def stratum(self, label: Any) -> Hashable:
         return None
+
+
+def _sentences(text: str) -> list[str]:
+    return list(filter(str.strip, _BETWEEN_SENTENCES.split(text)))

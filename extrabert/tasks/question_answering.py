@@ -25,7 +25,7 @@ _START = re.compile(r"(-?[0-9]{1,18})?")
 _NO_ANSWER = {"text": "", "start": None, "end": None}
 
 
-@register_task("question_answering")
+@register_task("question_answering", yielding=True)
 @dataclass(frozen=True, kw_only=True)
 class QuestionAnswering(Task):
     """Extractive answers to `(question, passage)` pairs. A passage of any length is read in overlapping windows.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,7 +28,7 @@ _PIECES = pre_tokenizers.Sequence(
 )
 
 
-@register_task("tagging")
+@register_task("tagging", yielding=True)
 @dataclass(frozen=True)
 class Tagging(LabelledTask):
     """Cross-entropy at each word's first token. A text of any length is read in overlapping windows.
@@ -97,6 +98,8 @@ class Tagging(LabelledTask):
             if places is None:
                 answers.append(tags)
             else:
+                if self._marks_entities:
+                    entities.join_pieces(tags, [a[1] == b[0] for a, b in pairwise(places)])
                 found = [(label, places[first][0], places[stop - 1][1]) for label, first, stop in self._units(tags)]
                 answers.append([{"text": text[a:b], "label": label, "start": a, "end": b} for label, a, b in found])
         return answers

@@ -115,8 +115,9 @@ class Task(ABC):
         """Named scores of the answers against the true labels."""
 
     def headline(self, scores: Mapping[str, float]) -> float:
-        """The task's term in the overall score, from 0 to 1. By default it is the first score."""
-        return next(iter(scores.values()))
+        """The task's term in the overall score, from 0 to 1. It is the first score, or 1 / (1 + it) if an error."""
+        name, first = next(iter(scores.items()))
+        return 1 / (1 + max(0.0, first)) if name in self.lower_is_better else first
 
     @classmethod
     def reading_options(cls) -> dict[str, Any]:

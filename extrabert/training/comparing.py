@@ -72,16 +72,19 @@ def compare(
     selecting = [name for name in ("keep_best", "patience") if settings.pop(name, None) is not None]
     require(not selecting, f"Choosing weights on dev would flatter the scores. Leave out {listing(selecting)}.")
     checked = Settings.of(settings)
-    plan = Plan.of(data, tasks or {}, dev or {}, {}, checked.seed)
+    plan = Plan.of(data, tasks or {}, dev or {}, None, checked.seed)
     require(len(plan.tasks) > 1, "A comparison needs at least two tasks. Give another.")
     require(any(part.dev for part in plan.splits.values()), "No task has examples to spare for dev. Give some.")
-    budget = Budget(plan.choose_epochs(checked.batch_size) if epochs is max_steps is None else epochs, max_steps)
     for strategy in strategies.values():
         strategy.plan({name: len(part.train) for name, part in plan.splits.items()}, checked.batch_size, 0, 1)
 
     require(not isinstance(encoder, MultiTaskModel), "Every run starts afresh. Give an encoder, not a trained model.")
     if not isinstance(encoder, BertEncoder):
         encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
+    require(not encoder.frozen, "Tasks share nothing that learns under a frozen encoder. Compare with it unfrozen.")
+    if epochs is max_steps is None:
+        epochs = plan.choose_epochs(checked.batch_size, encoder.tokenizer)
+    budget = Budget(epochs, max_steps)
     processes.join(encoder.device)
     record = _Record(out, _identify(plan, encoder, strategies, checked, budget), overwrite=overwrite, resume=resume)
 

@@ -11,7 +11,7 @@ from extrabert.data import Example, Splits
 from extrabert.errors import require
 from extrabert.model import Tokenizer
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data, check_examples, dev_of, prepared, train_of
+from extrabert.multitask.examples import Data, check_examples, dev_of, naming_task, prepared, train_of
 from extrabert.tasks import Encoded, Task
 from extrabert.training.kept_vectors import MOST_BYTES, KeptVectors
 
@@ -28,7 +28,8 @@ class Feed:
         self.task = fitted(name, task, train_of(data))
         self.train = prepared(name, self.task, train_of(data), "train", tokenizer)
         self.dev = prepared(name, self.task, chosen_dev(data, dev), "score", tokenizer)
-        self.encoded_train: Sequence[Encoded] = self.task.encode(self.train, tokenizer, labelled=True)
+        with naming_task(name):
+            self.encoded_train: Sequence[Encoded] = self.task.encode(self.train, tokenizer, labelled=True)
         require(self.encoded_train, f"Task {name!r} has only empty texts to train on. Give it others.")
         self.encoded_dev: Sequence[Encoded] = self.task.encode(self.dev, tokenizer, labelled=False)
         self.cut = sum(item.cut for item in [*self.encoded_train, *self.encoded_dev])
@@ -68,4 +69,5 @@ def chosen_dev(data: Data, dev: Data | None) -> Sequence[Example]:
 def fitted(name: str, task: Task, examples: Sequence[Example]) -> Task:
     checked = list(check_examples({name: task}, examples, "train"))
     require(checked, f"Task {name!r} has no training examples. Give it some, or leave it out of the data.")
-    return task.fit(checked)
+    with naming_task(name):
+        return task.fit(checked)

@@ -1,8 +1,9 @@
 """Dev sets for tasks that came without one."""
 
 import random
+import zlib
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from extrabert.data import Example, Splits
 from extrabert.data.table import bare
@@ -16,18 +17,21 @@ Stratum = tuple[str, Hashable]
 Row = tuple[str, int]
 
 
-def hold_out(data: Mapping[str, Splits], tasks: Mapping[str, Task], seed: int) -> dict[str, Splits]:
+def hold_out(
+    data: Mapping[str, Splits], tasks: Mapping[str, Task], seed: int, trained: Collection[str] = ()
+) -> dict[str, Splits]:
     """Move a stratified tenth of each such task's examples to dev, so that no task trains on any of their texts.
 
     Examples that share a text, directly or through a chain of pairs, go to one side together. No example is dropped.
+    The `trained` tasks give up none, because the model may have learnt any of them.
     """
-    if all(splits.dev for splits in data.values()):
+    if all(splits.dev or name in trained for name, splits in data.items()):
         return dict(data)
     train = {name: list(splits.train) for name, splits in data.items()}
     stratum_of = {
         (name, index): (name, tasks[name].stratum(example.label))
         for name, splits in data.items()
-        if not splits.dev
+        if not splits.dev and name not in trained
         for index, example in enumerate(train[name])
     }
     sizes = Counter(stratum_of.values())
@@ -58,6 +62,19 @@ def hold_out(data: Mapping[str, Splits], tasks: Mapping[str, Task], seed: int) -
         return [example for index, example in enumerate(train[name]) if ((name, index) in held) == in_dev]
 
     return {name: s if s.dev else Splits(side(name, False), side(name, True)) for name, s in data.items()}
+
+
+def checksum(example: Example) -> int:
+    """Enough to know an example again, whatever its spacing, and too little to give its text back."""
+    return zlib.crc32("\n".join(bare(text) or text for text in example.texts).encode())
+
+
+def held_out_again(splits: Splits, checksums: Collection[int]) -> Splits:
+    earlier = set(checksums)
+    sides: dict[bool, list[Example]] = {False: [], True: []}
+    for example in splits.train:
+        sides[checksum(example) in earlier].append(example)
+    return Splits(sides[False], sides[True]) if sides[False] else splits
 
 
 def _linked_rows(train: Mapping[str, Sequence[Example]]) -> list[list[Row]]:

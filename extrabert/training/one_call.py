@@ -12,7 +12,7 @@ from extrabert.data import Split
 from extrabert.errors import listing, require
 from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder
-from extrabert.multitask import MultiTaskModel
+from extrabert.multitask import MultiTaskModel, saving
 from extrabert.multitask.examples import Data, train_of
 from extrabert.training.callbacks import Callback
 from extrabert.training.checkpoints import AlreadyFinishedError
@@ -67,19 +67,24 @@ def train(
     if destination:
         destination.check(resume=resume)
 
-    known = encoder.tasks if isinstance(encoder, MultiTaskModel) else {}
-    plan = Plan.of(data, tasks or {}, dev or {}, known, checked.seed)
-    if (epochs, max_steps, minutes) == (None, None, None):
-        epochs = plan.choose_epochs(checked.batch_size)
+    earlier = encoder if isinstance(encoder, MultiTaskModel) else None
+    known = earlier.tasks if earlier else {}
+    plan = Plan.of(data, tasks or {}, dev or {}, earlier, checked.seed)
     chosen, notes = plan.tasks, plan.notes
     if without_data := [name for name in known if name not in data]:
         notes.append(f"The encoder is frozen, so that {listing(without_data)} stay as they are without their data.")
+    if not isinstance(encoder, BertEncoder | MultiTaskModel):
+        if (Path(encoder).expanduser() / saving.TASKS_FILE).exists():
+            notes.append(
+                f"Took only the encoder of {encoder}. To keep its tasks, use --add-to, or load the model first."
+            )
+        encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
+    model = encoder if isinstance(encoder, MultiTaskModel) else MultiTaskModel(encoder, chosen, seed=checked.seed)
+    if (epochs, max_steps, minutes) == (None, None, None):
+        epochs = plan.choose_epochs(checked.batch_size, model.encoder.tokenizer)
     if progress and processes.is_first():
         print(*notes, sep="\n", file=sys.stderr)
 
-    if not isinstance(encoder, BertEncoder | MultiTaskModel):
-        encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
-    model = encoder if isinstance(encoder, MultiTaskModel) else MultiTaskModel(encoder, chosen, seed=checked.seed)
     for name in data:
         if name not in model.tasks:
             model.add_task(name, chosen[name], seed=checked.seed)
@@ -95,6 +100,7 @@ def train(
     except AlreadyFinishedError:
         return MultiTaskModel.from_pretrained(Path(out or ""), device=device, precision=precision)
     report.notes += notes
+    model.held_out |= plan.held_out
     if destination:
         destination.save(model, report)
     return model

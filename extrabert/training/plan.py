@@ -8,11 +8,13 @@ from typing import Any, Self
 from extrabert.data import Example, Splits
 from extrabert.data.example import as_examples
 from extrabert.errors import InputError, listing, require, require_choice
+from extrabert.model import Tokenizer
+from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data, dev_of, train_of
-from extrabert.tasks import Task
+from extrabert.tasks import TASKS, Task
 from extrabert.tasks.inference import infer_task
 from extrabert.training.feed import chosen_dev, fitted
-from extrabert.training.holdout import hold_out
+from extrabert.training.holdout import checksum, held_out_again, hold_out
 from extrabert.training.schedule import DEFAULT_EPOCHS
 
 _LEAST_STEPS = 200
@@ -26,6 +28,7 @@ class Plan:
     tasks: dict[str, Task]
     splits: dict[str, Splits]
     notes: list[str]
+    held_out: dict[str, list[int]]
 
     @classmethod
     def of(
@@ -33,24 +36,27 @@ class Plan:
         data: Mapping[str, Data],
         choices: Mapping[str, TaskChoice],
         dev: Mapping[str, Data],
-        known: Mapping[str, Task],
+        model: MultiTaskModel | None,
         seed: int,
     ) -> Self:
-        """`known` are the tasks that the model has already."""
+        """`model` is the one that training starts from, if any."""
+        known, earlier = (model.tasks, model.held_out) if model else ({}, {})
         require(isinstance(data, Mapping) and data, "Give each task's examples by name, as in {'team': tickets}.")
         for name in [*choices, *dev]:
             require_choice("task", name, data)
         require(not set(known) & set(choices), f"The model has {listing(known)} already. Leave them out of tasks=.")
         given = {name: _splits(data[name], dev.get(name)) for name in data}
         tasks = {n: _task(n, given[n].train, known.get(n) or choices.get(n, {}), data[n]) for n in data}
-        splits = hold_out(given, {name: fitted(name, tasks[name], given[name].train) for name in data}, seed)
-        return cls(
-            tasks, splits, [*_notes_of_readers([*data.values(), *dev.values()]), *_decisions(given, splits, tasks)]
-        )
+        again = {n: held_out_again(s, earlier[n]) if n in earlier and not s.dev else s for n, s in given.items()}
+        trained = [name for name in known if model and name not in model.untrained]
+        splits = hold_out(again, {name: fitted(name, tasks[name], given[name].train) for name in data}, seed, trained)
+        notes = [*_notes_of_readers([*data.values(), *dev.values()]), *_decisions(given, splits, tasks, trained)]
+        held = {name: sorted(set(map(checksum, splits[name].dev))) for name in data if not given[name].dev}
+        return cls(tasks, splits, notes, held)
 
-    def choose_epochs(self, batch_size: int) -> int:
-        steps_per_epoch = sum(len(part.train) for part in self.splits.values()) / batch_size
-        epochs = min(max(DEFAULT_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+    def choose_epochs(self, batch_size: int, tokenizer: Tokenizer) -> int:
+        examples = sum(len(task.expand(self.splits[name].train, tokenizer)) for name, task in self.tasks.items())
+        epochs = min(max(DEFAULT_EPOCHS, math.ceil(_LEAST_STEPS * batch_size / max(1, examples))), _MOST_EPOCHS)
         self.notes.append(f"Training for {epochs} epochs.")
         return epochs
 
@@ -65,10 +71,12 @@ def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data
     require(isinstance(choice, str | Mapping), f"Give {name!r} a task such as eb.Regression(1, 5), or a kind's name.")
     options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
     settled = {**getattr(train_of(data), "task", {}), **getattr(data, "task", {})}
-    if isinstance(data, Splits) and data.labels:
+    if isinstance(data, Splits) and data.labels and options.get("kind") in (None, settled.get("kind")):
         settled["labels"] = data.labels
-    if options.get("kind") in (None, settled.get("kind")):
-        options = settled | options
+    if options.get("kind", settled.get("kind")) != settled.get("kind"):
+        takes_labels = "labels" in TASKS.find(str(options["kind"])).__dataclass_fields__
+        settled = {"labels": settled["labels"]} if takes_labels and "labels" in settled else {}
+    options = settled | options
     try:
         return infer_task(examples, **options)
     except InputError as error:
@@ -81,11 +89,15 @@ def _notes_of_readers(sources: Sequence[Data]) -> list[str]:
     return list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
 
 
-def _decisions(given: Mapping[str, Splits], splits: Mapping[str, Splits], tasks: Mapping[str, Task]) -> Iterator[str]:
+def _decisions(
+    given: Mapping[str, Splits], splits: Mapping[str, Splits], tasks: Mapping[str, Task], trained: Sequence[str]
+) -> Iterator[str]:
     for name, part in splits.items():
         yield f"{name}: {tasks[name].describe()}."
         training = f"{name}: {len(part.train):,} {'pairs' if part.train[0].is_pair else 'texts'} to train on"
         if part.dev:
             yield f"{training}, and {len(part.dev):,} {'given' if given[name].dev else 'held out'} for dev."
+        elif name in trained:
+            yield f"{training}, and no dev scores: the model may have learnt any of them. Give it new examples as dev."
         else:
             yield f"{training}, and no dev scores: the examples are too few, or share too many texts, to hold any out."

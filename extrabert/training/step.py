@@ -12,6 +12,7 @@ from extrabert.errors import require
 from extrabert.gradients import Strategy
 from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
+from extrabert.tasks import Encoded, Task
 from extrabert.training.splitting import Batch, default_tokens_per_pass, micro_batches, share
 
 
@@ -81,6 +82,12 @@ def compute_gradients(
     return Measured(tasks, mean_losses, gram)
 
 
+def loss_of(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Tensor:
+    targets = np.concatenate([item.targets for item in items])
+    targets = targets.astype(np.float32) if targets.dtype == np.float64 else targets
+    return task.loss(outputs, hardware.to_device(targets, outputs.device))
+
+
 def _backward(
     model: MultiTaskModel,
     batch: Batch,
@@ -89,11 +96,8 @@ def _backward(
     loss_scale: Tensor | float,
 ) -> dict[str, Tensor]:
     """One pass: add its examples' part of the gradient to `grad`, and return their part of each task's mean loss."""
-    losses = {}
-    for name, outputs in model(batch).items():
-        targets = np.concatenate([item.targets for item in batch[name]])
-        targets = targets.astype(np.float32) if targets.dtype == np.float64 else targets
-        losses[name] = model.tasks[name].loss(outputs, hardware.to_device(targets, outputs.device)) / counts[name]
+    outputs = model(batch)
+    losses = {name: loss_of(model.tasks[name], outputs[name], items) / counts[name] for name, items in batch.items()}
     (torch.stack([weights[name] * loss for name, loss in losses.items()]).sum() * loss_scale).backward()
     return {name: loss.detach() for name, loss in losses.items()}
 

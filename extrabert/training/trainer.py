@@ -15,6 +15,7 @@ from extrabert.multitask.examples import Data
 from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
 from extrabert.training.feed import Feed
+from extrabert.training.rehearsal import rehearse
 from extrabert.training.report import Report
 from extrabert.training.run import Run
 from extrabert.training.schedule import Budget, Schedule
@@ -72,6 +73,8 @@ class MultiTaskTrainer:
         )
         budget = Budget(epochs, max_steps, minutes)
         feeds = self._feeds(data, dev or {})
+        for name, feed in feeds.items():
+            rehearse(model, name, feed)
         self.strategy.reset()
         sizes = {name: len(feed) for name, feed in feeds.items()}
         schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
@@ -83,6 +86,8 @@ class MultiTaskTrainer:
             run = Run(model, self.strategy, settings, feeds, schedule, self.callbacks, checkpoints, identity)
             run.begin(resume=resume)
             model.tasks |= {name: feed.task for name, feed in feeds.items()}
+            model.untrained -= feeds.keys()
+            model.held_out = {name: kept for name, kept in model.held_out.items() if name not in feeds}
             earlier_scores, model.scores = model.scores, None
             if model.encoder.frozen:
                 for feed in feeds.values():

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -188,3 +189,54 @@ def test_glue_in_the_hubs_layout(name, columns, suffix, second_label, tmp_path, 
     splits = eb.data.glue(name)
     assert (splits.dev[0].texts, splits.dev[0].label) == (tuple(f"a {column}" for column in columns), second_label)
     assert [example.label for example in splits.test] == [None, None]
+
+
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_lists_as_pandas_writes_them(as_arrays, tmp_path):
+    wrap = np.array if as_arrays else list
+    pd.DataFrame([{"tokens": wrap(e.words), "tags": wrap(e.label)} for e in TAGGED]).to_csv(tmp_path / "a.csv")
+    assert read(tmp_path / "a.csv") == TAGGED
+    pd.DataFrame({"text": ["x", "y"], "labels": [wrap([3, 27]), wrap([3])]}).to_csv(tmp_path / "b.csv")
+    assert [example.label for example in read(tmp_path / "b.csv")] == [[3, 27], [3]]
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "expected"),
+    [
+        ({"text": "a b", "tokens": ["a", "b"], "tags": ["O", "O"], "label": "x"}, {}, Example("a b", label="x")),
+        (
+            {"text": "a b", "tokens": ["a", "b"], "tags": ["O", "O"], "k": "x"},
+            {"label": "k"},
+            Example("a b", label="x"),
+        ),
+        ({"tokens": ["a", "b"], "label": "x"}, {}, Example(["a", "b"], label="x")),
+        ({"question": "q", "context": "c", "answer": "c", "label": "x"}, {"text": "question"}, Example("q", label="x")),
+        ({"text": "a", "label": "[0, 10]"}, {}, Example("a", label="[0, 10]")),
+        ({"question": "q", "context": " c"}, {"label": False}, Example("q", " c")),
+        ({"question": "q", "context": "[1]", "answer": "[1]"}, {}, Example("q", "[1]", "[1]")),
+        (
+            {"question": "q", "context": "c c", "answer": "c", "answer_start": 2},
+            {},
+            Example("q", "c c", [{"text": "c", "answer_start": 2}]),
+        ),
+    ],
+)
+def test_a_layout_applies_only_where_it_is_plain(row, options, expected):
+    assert read([row], **options) == [expected]
+
+
+def test_what_only_looks_like_conll_or_prose(tmp_path):
+    assert read(saved(tmp_path, "a.conll", "# newdoc\n1 Ann B-PER\n2 naps O\n\n1 Oh O\n"))[0].words == ["Ann", "naps"]
+    with pytest.raises(eb.InputError, match="may have no header"):
+        read(saved(tmp_path, "b.tsv", "It is late\tS-1\nIt is broken\tL-1\nIt is lost\tS-1\n"))
+    table = saved(tmp_path, "c.txt", "nr\tbeschreibung\n1\tDas ist gut\n2\tDas ist schlecht\n")
+    assert [example.text for example in read(table, label=False)] == ["Das ist gut", "Das ist schlecht"]
+
+
+def test_a_named_format_leaves_files_that_show_their_own_alone(tmp_path):
+    assert read(saved(tmp_path, "a.conll", CONLL), format="documents") == TAGGED
+    assert read(saved(tmp_path, "b.csv", "text,label\nx,y\n"), format="documents") == [Example("x", label="y")]
+
+
+def test_labels_on_lines_of_their_own_in_a_cell():
+    assert read([{"text": "x", "label": "sadness\nanger"}], label_separator="\\n")[0].label == ["sadness", "anger"]

@@ -24,7 +24,7 @@ def test_a_kept_form_is_right_and_follows_its_weight(form, tolerance, bias):
     torch.manual_seed(0)
     layer, rows = Projection(320, 400, bias), torch.randn(5, 320) * torch.tensor([[1e-3], [1], [1e3], [1], [0]])
     layer.int8 = form == "int8"
-    changes = [lambda: None, lambda: layer.weight[300].mul_(-9), lambda: layer.weight.data.mul_(2)]
+    changes = [lambda: None, lambda: layer.weight[300].mul_(-9), lambda: layer.weight.data[:, 319].neg_()]
     for change in changes:
         change()
         expected = functional.linear(rows, layer.weight, layer.bias)
@@ -87,3 +87,14 @@ def test_a_siamese_head_reads_each_distinct_text_once(make_model):
     answers = model.predict("score", pairs)
     assert len(sequences) == len({text for pair in pairs for text in pair})
     assert answers[::97] == pytest.approx([model.predict("score", [pair])[0] for pair in pairs[::97]], abs=1e-5)
+
+
+def test_a_layer_works_in_inference_mode_and_trains_its_bias_alone():
+    rows = torch.randn(5, 320)
+    with torch.inference_mode():
+        layer = Projection(320, 400)
+        torch.testing.assert_close(layer(rows), functional.linear(rows, layer.weight, layer.bias))
+    layer = Projection(320, 400)
+    layer.weight.requires_grad = False
+    layer(rows).sum().backward()
+    assert layer.bias.grad.tolist() == [5] * 400

@@ -37,7 +37,8 @@ def test_one_graph_serves_every_kind_without_torch(tiny, tmp_path):
         assert tags == model.predict("tagging", [text.split() for text in texts])
         answers = [answer["text"] for answer in model.predict("question_answering", pairs)]
         assert server.predict("question_answering", pairs) == answers
-    assert [server.predict("masked_lm", ["a [MASK] naps"])] == model.predict("masked_lm", ["a [MASK] naps"])
+    masked = ["a [MASK] naps [MASK]", "no mask", "[MASK] cat"]
+    assert server.predict("masked_lm", masked) == model.predict("masked_lm", masked)
 
     code = (
         "import runpy, sys; runpy.run_path('examples/serve_onnx.py', None, '__main__'); print('torch' in sys.modules)"

@@ -18,7 +18,7 @@ def overconfident(factor):
 def test_the_true_temperature_is_found(factor):
     outputs, classes = overconfident(factor)
     task = eb.Classification(range(4)).calibrate(outputs, classes.tolist())
-    assert task.temperature == pytest.approx(factor, rel=0.06)
+    assert task.tuned_temperature == pytest.approx(factor, rel=0.06)
     [(_, before), (_, after)] = task.calibration_findings(outputs, classes.tolist())[0].rows
     assert before > 0.1 and after < 0.03
     assert calibration_error(outputs, classes) == pytest.approx(

@@ -36,3 +36,8 @@ def test_dev_data_tunes_the_threshold_unless_it_is_given_or_scarce():
 def test_wrong_labels(label):
     with pytest.raises(eb.InputError):
         eb.MultiLabel([0, 1, "a"]).check(Example("", label=label), "train")
+
+
+def test_rows_of_zeros_and_ones_are_not_taken_for_labels():
+    with pytest.raises(eb.InputError, match="rows of 0 and 1"):
+        eb.MultiLabel.from_examples([Example("a", label=[0, 1]), Example("b", label=[1, 0])])

@@ -8,6 +8,7 @@ from transformers import AutoModel, AutoTokenizer
 import extrabert as eb
 from extrabert.data import Example, Splits
 from extrabert.training.feed import Feed
+from extrabert.training.plan import Plan
 from tests.support import SMALL, documents, same_weights, snapshot, train
 
 
@@ -88,3 +89,9 @@ def test_a_new_encoder_learns_a_new_vocabulary_and_opens_in_transformers(kind, t
         expected = AutoModel.from_pretrained(tmp_path)(**batch).last_hidden_state.mean(1)
     loaded = eb.BertEncoder.from_pretrained(tmp_path, precision="fp32")
     np.testing.assert_allclose(loaded.embed([("A lovely cat.", "It naps")]), expected, atol=1e-4)
+
+
+def test_the_default_epochs_count_passages_and_not_documents(make_model):
+    long = [Example(example.text * 200) for example in documents(20)]
+    plan = Plan.of({"lm": long}, {"lm": "masked_lm"}, {}, None, seed=0)
+    assert plan.choose_epochs(16, make_model().encoder.tokenizer) == 3

@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 import torch
 from seqeval import metrics
@@ -99,3 +100,12 @@ def test_other_tags_mark_each_word_of_raw_text(tagger):
 def test_bad_examples_are_named_before_training(example, message, make_model):
     with pytest.raises(eb.InputError, match=message):
         train(make_model({"tags": eb.Tagging(TAGS)}), {"tags": [*tagged(1), example]})
+
+
+def test_a_word_of_several_pieces_is_one_entity_in_bioes_too(tagger):
+    task, tokenizer = eb.Tagging(["O", "S-x", "B-x", "I-x", "E-x"]), tagger.encoder.tokenizer
+    words = Example(["cat.dog", "a", "is.it"], label=["S-x", "B-x", "E-x"])
+    [item] = task.encode([words], tokenizer, labelled=True)
+    outputs = torch.eye(5)[item.targets[np.argsort([start for start, _ in item.sequences[0].spans])]]
+    [found] = task.decode(outputs, task.encode([Example(words.text)], tokenizer, labelled=False))
+    assert [entity["text"] for entity in found] == ["cat.dog", "a is.it"]

@@ -169,3 +169,17 @@ def test_a_refused_overwrite_keeps_the_checkpoint(tiny, tmp_path):
     with pytest.raises(eb.InputError, match="typo"):
         run(overwrite=True, strategy=eb.PCGrad(main="typo"))
     assert (tmp_path / "checkpoint/checkpoint.safetensors").read_bytes() == before
+
+
+def test_further_training_never_scores_rows_that_the_model_has_learnt(tiny, tmp_path):
+    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(100))]
+    options = {"max_steps": 1, "progress": False}
+    first = eb.train({"mood": rows}, tiny, out=tmp_path, **options)
+    more = {"other": moods(50, 3), "mood": [*rows[::-1], Example("a new one", label="bad")]}
+    second = eb.train(more, eb.MultiTaskModel.from_pretrained(tmp_path), seed=5, **options)
+    assert len(first.held_out["mood"]) == 10 and second.held_out["mood"] == first.held_out["mood"]
+    assert second.report.tasks["mood"].dev_examples == 10
+
+    eb.MultiTaskTrainer(second, progress=False).fit({"mood": rows}, max_steps=1)
+    third = eb.train(more, second, **options)
+    assert list(third.scores.tasks) == ["other"] and "may have learnt" in "".join(third.report.notes)

@@ -1,0 +1,32 @@
+"""A trial of a user's own head or kind on one example, so that its mistakes are named before training."""
+
+import numpy as np
+import torch
+
+from extrabert.errors import require
+from extrabert.model import hardware
+from extrabert.multitask import MultiTaskModel
+from extrabert.tasks import Task
+from extrabert.training.feed import Feed
+from extrabert.training.step import loss_of
+
+
+@torch.no_grad()
+def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
+    task = feed.task
+    if all(type(part).__module__.startswith("extrabert.") for part in (task, task.head)):
+        return
+    item = task.augment(feed.encoded_train[0], np.random.default_rng(0))
+    if not item.count:
+        return
+    with hardware.seeded(model.encoder.device, 0):
+        once, twice = (model.eval()({name: [item] * copies})[name] for copies in (1, 2))
+        require(
+            type(task).build is not Task.build or once.shape[-1] == task.outputs,
+            f"Task {name!r}: its head gives {once.shape[-1]} numbers a row, not the {task.outputs} asked of build.",
+        )
+        one, two = loss_of(task, once, [item]), loss_of(task, twice, [item] * 2)
+        require(
+            one.numel() == two.numel() == 1 and not (one.abs() > 1e-6 and torch.isclose(one, two, rtol=1e-2, atol=0)),
+            f"Task {name!r}: loss must return the sum of the rows' losses. Use reduction='sum'.",
+        )
