@@ -1,4 +1,4 @@
-"""Time and peak memory of reading a million-row CSV, and of `extrabert predict` on a pipe. Linux only."""
+"""Time and peak memory of `--help`, and of reading a million-row CSV. Linux only."""
 
 import csv
 import itertools
@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import SMALL, data_folder
+from common import data_folder
 
 import extrabert as eb
 
@@ -44,15 +44,6 @@ def main():
         for rows, path in tables.items():
             reading = measure("import extrabert as eb; eb.data.read(sys.argv[1])", path)
             print(f"read {rows:,} rows ({path.stat().st_size / 1e6:.0f} MB): {reading}", flush=True)
-
-        task = eb.Classification(sorted({example.label for example in banking}))
-        eb.MultiTaskModel(eb.BertEncoder.from_pretrained(SMALL), {"intent": task}).save_pretrained(folder / "model")
-        for rows, path in tables.items():
-            with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as pipe:
-                print(
-                    f"predict {rows:,} rows from a pipe:",
-                    measure(command, "predict", folder / "model", stdin=pipe.stdout),
-                )
 
 
 if __name__ == "__main__":

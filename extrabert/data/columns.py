@@ -7,6 +7,7 @@ from statistics import mean
 from typing import Any, Literal
 
 from extrabert.data import limits
+from extrabert.data.column_names import ID_ENDING, IDS, LABELS, PAIRS, ROW_NUMBERS, SURE_LABELS, TEXTS, usual_roles
 from extrabert.data.example import Example
 from extrabert.data.grid import FORMATS, Layout
 from extrabert.data.table import Row, Table, as_text, bare, fold, is_list
@@ -14,21 +15,6 @@ from extrabert.data.written_lists import are_lists, unwritten
 from extrabert.errors import InputError, listing, quoted, require, require_choice
 
 Column = str | int
-
-_TEXTS = "text|sentence|body|review|reviewtext|content|message|comment|tweet|utterance|document|description|question"
-_PAIRS = [
-    *((stem + a, stem + b) for stem in ("sentence", "question", "text") for a, b in ("12", "ab")),
-    ("text", "textpair"),
-    ("text", "text2"),
-    ("premise", "hypothesis"),
-    ("question", "sentence"),
-]
-PASSAGES = ("context", "passage")
-_SURE_LABELS = "label|goldlabel|target"
-_LABELS = "labels|class|category|sentiment|score|similarity|rating|stars|intent|topic|isduplicate"
-_IDS = "id|guid|uuid|pairid"
-_ID_ENDING = r"[\W_](id|no|nr|number|key|ref)\.?$"
-_ROW_NUMBERS = r"\d*|unnamed\d+|index|idx|indexlevel\d+|qid\d"
 
 
 @dataclass(frozen=True)
@@ -66,12 +52,12 @@ def layout_for(
         names = [bare(cell) for cell in cells if isinstance(cell, str) and len(cell) < 500]
         if isinstance(text, str):
             return 2 * (bare(text) in names if bare(text) else text in cells)
-        texts = f"{_TEXTS}|{'|'.join(name for pair in _PAIRS for name in pair)}"
+        texts = f"{TEXTS}|{'|'.join(name for pair in PAIRS for name in pair)}"
         if isinstance(text, int):
             return int(0 <= text < len(cells) and re.fullmatch(texts, bare(as_text(cells[text]))) is not None)
         if not any(re.fullmatch(texts, name) for name in names):
             return 0
-        return min(2, sum(bool(re.fullmatch(f"{texts}|{_SURE_LABELS}|{_LABELS}|{_IDS}", name)) for name in set(names)))
+        return min(2, sum(bool(re.fullmatch(f"{texts}|{SURE_LABELS}|{LABELS}|{IDS}", name)) for name in set(names)))
 
     return Layout(headerness, isinstance(text, int), long_rows, format, may_be_prose and text is None)
 
@@ -98,7 +84,8 @@ def choose_columns(
     ):
         text, text_pair = known["text"], known.get("text_pair")
     label = known.get("label") if label is None else label
-    usual = table.roles or _usual_roles(table, label)
+    asked = None if label is None or label is False else _position(table, "label", label)
+    usual = table.roles or usual_roles(table, asked, labelled=label is not False)
     if text is None and text_pair is None and usual:
         text, text_pair = usual["text"], usual.get("text_pair")
     if label is None and text == usual.get("text"):
@@ -112,15 +99,15 @@ def choose_columns(
         texts = _obvious_texts(table, free, pair_allowed=text_pair is None)
         found |= dict(zip(("text", "text_pair"), texts, strict=False))
     free = {at: name for at, name in free.items() if at not in found.values()}
-    if id is None and len(ids := _named(free, _IDS)) == 1:
+    if id is None and len(ids := _named(free, IDS)) == 1:
         found["id"] = ids[0]
     if label is None:
         labels = _label_candidates(table, free)
         if len(labels) == 1:
             found["label"] = labels[0]
-        elif labels and (text is None or _named(free, _LABELS)):
+        elif labels and (text is None or _named(free, LABELS)):
             raise _unclear(table, "label", "Name it with label=.")
-    if "label" in found and table.header and re.fullmatch(_IDS, bare(name := table.header[found["label"]])):
+    if "label" in found and table.header and re.fullmatch(IDS, bare(name := table.header[found["label"]])):
         values = _values(table, found["label"])
         require(len(set(values)) < len(values), f"{table.name}: {name!r} holds ids. Name the labels with label=.")
     has_words = are_lists(table.filled(found["text"]))
@@ -131,37 +118,6 @@ def choose_columns(
         took = ", ".join(f"{name!r} as {role}" for role, name in guessed.items())
         table.notes.append(f"{table.name}: took {took}{f', and did not read {listing(unread)}' if unread else ''}.")
     return columns
-
-
-def _usual_roles(table: Table, label: Column | Literal[False] | None) -> dict[str, str]:
-    """The hub's layouts for questions and for tagging, unless the table has a plain label for each text."""
-    name_of = {bare(name): name for name in table.header}
-    lists = [bare(name) for at, name in enumerate(table.header) if are_lists(table.filled(at))]
-    asked = (
-        [] if label is None or label is False or not name_of else [bare(table.header[_position(table, "label", label)])]
-    )
-    if "question" in name_of and (passages := [name for name in PASSAGES if name in name_of]):
-        texts = {"text": name_of["question"], "text_pair": name_of[passages[0]]}
-        labels = asked or [name for name in ("label", "goldlabel", "target", "answers", "answer") if name in name_of]
-        answers = table.filled(table.header.index(name_of[labels[0]])) if labels else []
-        # Questions that are answered with yes or no are a classification.
-        if labels and labels[0] in ("answers", "answer") and not are_yes_or_no(answers):
-            return texts | {"label": name_of[labels[0]]}
-        return texts if label is False else {}
-    words = [name for name in ("tokens", "words") if name in lists]
-    plain_labels = [name for name in asked or filter(names_labels, name_of) if name not in lists]
-    tags = [name for name in (*asked, "nertags", "tags", "labels", "upos", "postags") if name in lists]
-    if words and tags and not plain_labels:
-        return {"text": name_of[words[0]], "label": name_of[tags[0]]}
-    return {"text": name_of[words[0]]} if words and not any(re.fullmatch(_TEXTS, name) for name in name_of) else {}
-
-
-def are_yes_or_no(cells: list[Any]) -> bool:
-    return bool(cells) and all(fold(str(cell)) in ("yes", "no", "true", "false") for cell in cells)
-
-
-def names_labels(name: str) -> bool:
-    return re.fullmatch(f"{_SURE_LABELS}|{_LABELS}", bare(name)) is not None
 
 
 def _position(table: Table, role: str, column: Column) -> int:
@@ -181,10 +137,10 @@ def _position(table: Table, role: str, column: Column) -> int:
 
 
 def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) -> list[int]:
-    for first, second in _PAIRS if pair_allowed else ():
+    for first, second in PAIRS if pair_allowed else ():
         if len(pair := _named(free, first) + _named(free, second)) == 2 and free[pair[0]] != free[pair[1]]:
             return pair
-    named = _named(free, "text") or _named(free, _TEXTS)
+    named = _named(free, "text") or _named(free, TEXTS)
     candidates = [at for at in named if free[at] == "text" or _is_prose(table, at) or not _is_value(table, at)]
     if not candidates:
         # With no usual name to go by, the first row could as well be data, and would be lost as a header.
@@ -202,9 +158,9 @@ def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) ->
 
 
 def _label_candidates(table: Table, free: dict[int, str]) -> list[int]:
-    others = [at for at in free if at not in _named(free, f"{_IDS}|{_ROW_NUMBERS}")]
-    others = [at for at in others if not re.search(_ID_ENDING, fold(table.header[at]))]
-    return _named(free, _SURE_LABELS) or _named(free, _LABELS) or others
+    others = [at for at in free if at not in _named(free, f"{IDS}|{ROW_NUMBERS}")]
+    others = [at for at in others if not re.search(ID_ENDING, fold(table.header[at]))]
+    return _named(free, SURE_LABELS) or _named(free, LABELS) or others
 
 
 def _is_value(table: Table, at: int) -> bool:

@@ -9,7 +9,8 @@ from itertools import compress
 from typing import Any, Literal
 
 from extrabert.data import labels as label_spellings
-from extrabert.data.columns import Column, Columns, choose_columns, layout_for, names_labels, text_cell
+from extrabert.data.column_names import names_labels
+from extrabert.data.columns import Column, Columns, choose_columns, layout_for, text_cell
 from extrabert.data.example import Example
 from extrabert.data.sources import open_table
 from extrabert.data.splits import Split

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from extrabert.data import labels as label_spellings
-from extrabert.data.columns import PASSAGES, Columns, are_yes_or_no, text_cell
+from extrabert.data.column_names import PASSAGES, are_yes_or_no
+from extrabert.data.columns import Columns, text_cell
 from extrabert.data.example import Example
 from extrabert.data.splits import Split
 from extrabert.data.table import ABSENT, Table, as_text, bare, is_blank, is_list

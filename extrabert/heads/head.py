@@ -7,7 +7,7 @@ from typing import ClassVar
 from torch import nn
 
 from extrabert.errors import require, require_choice
-from extrabert.model.encoder import POOLINGS, Pooling
+from extrabert.model.features import POOLINGS, Pooling
 from extrabert.registry import Registry
 
 

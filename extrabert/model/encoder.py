@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
 from extrabert.atomic import committed
-from extrabert.data.example import Input, as_examples, in_chunks
+from extrabert.data.example import Input
 from extrabert.errors import InputError, require, require_choice, require_count
-from extrabert.model import checkpoint, hardware, weight_names
+from extrabert.model import checkpoint, features, hardware, weight_names
 from extrabert.model.config import BertConfig, ModernBertConfig
-from extrabert.model.features import Standardiser, TokenVectors
+from extrabert.model.features import Pooling, Standardiser, TokenVectors
 from extrabert.model.layers import Embeddings, Layer
 from extrabert.model.modern_layers import ModernEmbeddings, ModernLayer, modern_norm
 from extrabert.model.packing import PackedBatch, pack, passes_by_length
@@ -25,9 +25,7 @@ from extrabert.model.tokenizer import Tokenizer
 from extrabert.model.tokens import Tokens
 from extrabert.model.vocabulary import read_tokenizer
 
-Pooling = Literal["first", "pooler", "mean"]
-POOLINGS = get_args(Pooling)
-_STANDARDISERS, _TIED = "extrabert_standardisers", "tie_word_embeddings"
+_STANDARDISERS = "extrabert_standardisers"
 
 
 class BertEncoder(nn.Module):
@@ -131,10 +129,7 @@ class BertEncoder(nn.Module):
             encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(family, stored))
         encoder.load_state_dict(weight_names.from_foreign(family, stored, encoder.state_dict()), assign=True)
         encoder.name = str(name)
-        encoder.stored_heads = {job: weight_names.stored_head(modules, stored) for job, modules in family.heads.items()}
-        # Our masked LM writes with the embeddings, so a head that has a matrix of its own is of no use.
-        if encoder.stored_heads["words"].pop("output.weight", None) is not None and not settings.get(_TIED, True):
-            encoder.stored_heads["words"] = {}
+        encoder.stored_heads = weight_names.stored_heads(family, stored, tied=settings.get("tie_word_embeddings", True))
         encoder.standardisers = {key: Standardiser(**part) for key, part in settings.get(_STANDARDISERS, {}).items()}
         return encoder.to(chosen_device).freeze(frozen).eval()
 
@@ -216,7 +211,7 @@ class BertEncoder(nn.Module):
         """As `forward`, but for any number of sequences: without gradients, it takes as many passes as they need."""
         if not sequences:
             return torch.zeros(0, self.width, device=self.device)
-        passes = list(self._passes(sequences))
+        passes = list(self.passes(sequences))
         if len(passes) == 1 or torch.is_grad_enabled():
             return self(self.pack(sequences), depth)
         vectors = torch.cat([self(self.pack([sequences[index] for index in members]), depth) for members in passes])
@@ -232,7 +227,6 @@ class BertEncoder(nn.Module):
             raise InputError("This checkpoint has no pooler. Use pooling='first' or pooling='mean'.")
         return self.pooler
 
-    @torch.no_grad()
     def embed(
         self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1, standardised: bool = False
     ) -> NDArray[np.float32]:
@@ -242,51 +236,16 @@ class BertEncoder(nn.Module):
             layer: 0 is the embeddings, and -1 the last layer. The layers above it are not computed.
             standardised: Apply what `fit_standardiser` found for this pooling and layer.
         """
-        require_choice("pooling", pooling, POOLINGS)
-        depth = self._depth(layer)
-        require(pooling != "pooler" or depth == len(self.layers), "The pooler reads only the last layer.")
-        require(
-            not standardised or f"{pooling} {depth}" in self.standardisers,
-            f"First call fit_standardiser(texts, {pooling!r}, layer={layer}), and again after the encoder has trained.",
-        )
-        self.eval()
-        chunks = [np.empty((0, self.width), np.float32)]
-        for examples in in_chunks(as_examples(texts)):
-            sequences = self.tokenizer.encode([example.input for example in examples], read_all=pooling == "mean")
-            vectors = self.read(sequences, depth)
-            chunks.append((self.apply_pooler(vectors) if pooling == "pooler" else vectors).numpy(force=True))
-        raw = np.concatenate(chunks)
-        return self.standardisers[f"{pooling} {depth}"](raw) if standardised else raw
+        return features.embed(self, texts, pooling, layer, standardised)
 
     def fit_standardiser(self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1) -> Self:
         """Find each dimension's mean and spread over these texts, for `embed`. They are saved with the encoder."""
-        fitted = Standardiser.fit(self.embed(texts, pooling, layer=layer))
-        self.standardisers[f"{pooling} {self._depth(layer)}"] = fitted
+        features.fit_standardiser(self, texts, pooling, layer)
         return self
 
-    @torch.no_grad()
     def token_vectors(self, texts: Iterable[Input]) -> list[TokenVectors]:
         """Return every layer's vector for every token of each text or joint pair."""
-        self.eval()
-        inputs = [example.input for example in as_examples(texts)]
-        sequences = self.tokenizer.encode(inputs)
-        found: dict[int, NDArray[np.float32]] = {}
-        for members in self._passes(sequences):
-            batch = self.pack([sequences[index] for index in members])
-            with self.autocast():
-                states = [self.embeddings(batch)]
-                for layer in self.layers:
-                    states.append(layer(states[-1], batch))
-                states[-1] = self.final_norm(states[-1])
-            lengths = [len(sequences[index]) for index in members]
-            parts = torch.stack(states).float()[:, : sum(lengths)].split(lengths, 1)
-            found |= {index: part.numpy(force=True).copy() for index, part in zip(members, parts, strict=True)}
-        return [TokenVectors(*self.tokenizer.show(text), found[index]) for index, text in enumerate(inputs)]
+        return features.token_vectors(self, texts)
 
-    def _passes(self, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
+    def passes(self, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
         return passes_by_length(list(map(len, sequences)), self.tokens_per_prediction_pass)
-
-    def _depth(self, layer: int) -> int:
-        count = len(self.layers)
-        require(layer in range(-count - 1, count + 1), f"layer must be from 0 to {count}, or -1 for the last.")
-        return int(layer) % (count + 1)

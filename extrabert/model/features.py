@@ -1,12 +1,21 @@
 """What the encoder gives to users who want its vectors."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from extrabert.errors import require
+from extrabert.data.example import Input, as_examples, in_chunks
+from extrabert.errors import require, require_choice
+
+if TYPE_CHECKING:
+    from extrabert.model.encoder import BertEncoder
+
+Pooling = Literal["first", "pooler", "mean"]
+POOLINGS = get_args(Pooling)
 
 
 @dataclass(frozen=True)
@@ -38,3 +47,54 @@ class Standardiser:
 
     def __call__(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.divide(vectors - np.array(self.mean, np.float32), self.spread, dtype=np.float32)
+
+
+@torch.no_grad()
+def embed(
+    encoder: "BertEncoder", texts: Iterable[Input], pooling: str, layer: int, standardised: bool
+) -> NDArray[np.float32]:
+    require_choice("pooling", pooling, POOLINGS)
+    depth = _depth(encoder, layer)
+    require(pooling != "pooler" or depth == len(encoder.layers), "The pooler reads only the last layer.")
+    require(
+        not standardised or f"{pooling} {depth}" in encoder.standardisers,
+        f"First call fit_standardiser(texts, {pooling!r}, layer={layer}), and again after the encoder has trained.",
+    )
+    encoder.eval()
+    chunks = [np.empty((0, encoder.width), np.float32)]
+    for examples in in_chunks(as_examples(texts)):
+        sequences = encoder.tokenizer.encode([example.input for example in examples], read_all=pooling == "mean")
+        vectors = encoder.read(sequences, depth)
+        chunks.append((encoder.apply_pooler(vectors) if pooling == "pooler" else vectors).numpy(force=True))
+    raw = np.concatenate(chunks)
+    return encoder.standardisers[f"{pooling} {depth}"](raw) if standardised else raw
+
+
+def fit_standardiser(encoder: "BertEncoder", texts: Iterable[Input], pooling: str, layer: int) -> None:
+    fitted = Standardiser.fit(embed(encoder, texts, pooling, layer, standardised=False))
+    encoder.standardisers[f"{pooling} {_depth(encoder, layer)}"] = fitted
+
+
+@torch.no_grad()
+def token_vectors(encoder: "BertEncoder", texts: Iterable[Input]) -> list[TokenVectors]:
+    encoder.eval()
+    inputs = [example.input for example in as_examples(texts)]
+    sequences = encoder.tokenizer.encode(inputs)
+    found: dict[int, NDArray[np.float32]] = {}
+    for members in encoder.passes(sequences):
+        batch = encoder.pack([sequences[index] for index in members])
+        with encoder.autocast():
+            states = [encoder.embeddings(batch)]
+            for layer in encoder.layers:
+                states.append(layer(states[-1], batch))
+            states[-1] = encoder.final_norm(states[-1])
+        lengths = [len(sequences[index]) for index in members]
+        parts = torch.stack(states).float()[:, : sum(lengths)].split(lengths, 1)
+        found |= {index: part.numpy(force=True).copy() for index, part in zip(members, parts, strict=True)}
+    return [TokenVectors(*encoder.tokenizer.show(text), found[index]) for index, text in enumerate(inputs)]
+
+
+def _depth(encoder: "BertEncoder", layer: int) -> int:
+    count = len(encoder.layers)
+    require(layer in range(-count - 1, count + 1), f"layer must be from 0 to {count}, or -1 for the last.")
+    return int(layer) % (count + 1)

@@ -23,7 +23,14 @@ def has_pooler(family: Family, stored: Mapping[str, Tensor]) -> bool:
     return "pooler" in family.modules and any(name.startswith("pooler.") for name in stored)
 
 
-def stored_head(modules: Mapping[str, str], stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def stored_heads(family: Family, stored: Mapping[str, Tensor], *, tied: bool) -> dict[str, dict[str, Tensor]]:
+    heads = {job: _stored_head(modules, stored) for job, modules in family.heads.items()}
+    # Our masked LM writes with the embeddings, so a head that has a matrix of its own is of no use.
+    heads["words"].pop("output.weight", None)
+    return heads if tied else heads | {"words": {}}
+
+
+def _stored_head(modules: Mapping[str, str], stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A copy of the tensors that the checkpoint has of these modules, or none unless it has some of each."""
     names = {f"{ours}.{part}": f"{theirs}.{part}" for ours, theirs in modules.items() for part in ("weight", "bias")}
     found = {ours: stored[name].to(torch.float32, copy=True) for ours, name in names.items() if name in stored}

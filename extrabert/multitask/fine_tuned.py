@@ -8,7 +8,7 @@ from torch import Tensor
 from extrabert.errors import require
 from extrabert.heads import Dense, Linear, TaskHead
 from extrabert.model import BertEncoder
-from extrabert.model.encoder import Pooling
+from extrabert.model.features import Pooling
 from extrabert.tasks import Classification, MultiLabel, QuestionAnswering, Regression, Tagging, Task
 
 _JOBS = {"SequenceClassification": "sequences", "TokenClassification": "tagging", "QuestionAnswering": "questions"}
