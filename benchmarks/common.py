@@ -42,13 +42,16 @@ def hardware(encoder: eb.BertEncoder) -> str:
     return f"{name}, {encoder.precision}, torch {torch.__version__}"
 
 
+def clock() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def seconds(work: Callable[[], object]) -> float:
-    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
-    wait()
-    start = time.perf_counter()
+    start = clock()
     work()
-    wait()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def in_turn(runs: dict[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:

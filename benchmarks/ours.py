@@ -1,13 +1,25 @@
 """Our side of each race, through the public API with its defaults."""
 
 import numpy as np
+from race import Laps
 
 import extrabert as eb
+
+
+class _EachRound(eb.Callback):
+    def __init__(self, steps, lap):
+        self.steps, self.lap = steps, lap
+
+    def on_step(self, step, progress):
+        if step % self.steps == 0:
+            self.lap()
 
 
 def _model(setup, tasks, precision=None):
     encoder = eb.BertEncoder.from_pretrained(setup.folder, precision=precision or setup.precision)
     encoder.flash_attention = setup.flash
+    if setup.compiled:
+        encoder.compile()
     return eb.MultiTaskModel(encoder, tasks)
 
 
@@ -15,8 +27,13 @@ def train(setup, tasks, batches):
     """The same examples as the peer's, but in random batches."""
     data = {name: [example for batch in parts for example in batch] for name, parts in batches.items()}
     size = sum(len(parts[0]) for parts in batches.values())
-    trainer = eb.MultiTaskTrainer(_model(setup, tasks), batch_size=size, progress=False)
-    return lambda: trainer.fit(data, epochs=1).steps
+    model, steps = _model(setup, tasks), sum(map(len, data.values())) // size
+
+    def run(lap):
+        trainer = eb.MultiTaskTrainer(model, batch_size=size, progress=False, callbacks=[_EachRound(steps, lap)])
+        trainer.fit(data, epochs=setup.repeats + 2)
+
+    return Laps(run)
 
 
 def predict(setup, tasks, inputs):

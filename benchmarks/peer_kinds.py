@@ -11,7 +11,8 @@ _PADDED = {"padding": True, "truncation": True, "return_tensors": "pt"}
 
 def train(setup, task, batches):
     model, tokenizer = _load(setup, task, torch.float32)
-    return training(setup, model, lambda: (model(**_inputs(task, tokenizer, b, True).to(DEVICE)).loss for b in batches))
+    steps = [_inputs(task, tokenizer, batch, True).to(DEVICE) for batch in batches]
+    return training(setup, model, lambda inputs: model(**inputs).loss, steps)
 
 
 def predict(setup, task, batches):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from race import Laps
 from torch.nn import functional
 
 transformers.logging.set_verbosity_error()
@@ -28,22 +29,22 @@ def columns(inputs):
     return [list(column) for column in zip(*inputs, strict=True)] if isinstance(inputs[0], tuple) else [list(inputs)]
 
 
-def training(setup, model, losses, *, tuned=True):
-    """`losses` yields each step's."""
+def training(setup, model, loss_of, steps, *, tuned=True):
+    """`steps` are tokenized already, as ours are after the first round."""
 
-    def run():
+    def run(lap):
         optimizer = torch.optim.AdamW(model.train().parameters(), 4e-5, fused=tuned or None)
-        steps = losses()
         while True:
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=tuned and setup.precision == "bf16"):
-                if (loss := next(steps, None)) is None:
-                    return
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-            optimizer.step()
-            optimizer.zero_grad()
+            for step in steps:
+                with torch.autocast(DEVICE, torch.bfloat16, enabled=tuned and setup.precision == "bf16"):
+                    loss = loss_of(step)
+                loss.backward()
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+                optimizer.step()
+                optimizer.zero_grad()
+            lap()
 
-    return run
+    return Laps(run)
 
 
 def train(setup, tasks, batches, *, tuned=True):
@@ -51,18 +52,20 @@ def train(setup, tasks, batches, *, tuned=True):
     encoder, tokenizer = load("AutoModel", setup.folder)
     heads = [torch.nn.Linear(encoder.config.hidden_size, task.outputs, device=DEVICE) for task in tasks.values()]
 
-    def loss(task, head, batch):
+    def prepared(task, batch):
         inputs = tokenizer(*columns([e.input for e in batch]), padding=True, truncation=True, return_tensors="pt")
-        outputs = head(functional.dropout(encoder(**inputs.to(DEVICE)).last_hidden_state[:, 0], 0.1)).float()
-        targets = torch.tensor([task.target(example.label) for example in batch], device=DEVICE)
+        return inputs.to(DEVICE), torch.tensor([task.target(example.label) for example in batch], device=DEVICE)
+
+    def loss(head, batch):
+        inputs, targets = batch
+        outputs = head(functional.dropout(encoder(**inputs).last_hidden_state[:, 0], 0.1)).float()
         if targets.is_floating_point():
             return functional.mse_loss(outputs[:, 0], targets)
         return functional.cross_entropy(outputs, targets)
 
-    def losses():
-        return (sum(map(loss, tasks.values(), heads, step)) for step in zip(*batches.values(), strict=True))
-
-    return training(setup, torch.nn.ModuleList([encoder, *heads]), losses, tuned=tuned)
+    steps = [list(map(prepared, tasks.values(), step)) for step in zip(*batches.values(), strict=True)]
+    model = torch.nn.ModuleList([encoder, *heads])
+    return training(setup, model, lambda step: sum(map(loss, heads, step)), steps, tuned=tuned)
 
 
 def save_scorer(setup, *, onnx):

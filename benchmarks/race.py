@@ -2,19 +2,31 @@
 
 import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from common import peak_memory, seconds, spread
+from common import clock, peak_memory, spread
 
-Contender = Callable[[], Callable[[], object]]
+
+@dataclass(frozen=True)
+class Laps:
+    """A job that goes on, as training does. `run` takes a function, and calls it at the end of each round."""
+
+    run: Callable[[Callable[[], None]], object]
+
+
+Contender = Callable[[], Callable[[], object] | Laps]
 """Sets up, untimed, and returns the job to time. That returns its outputs, if they are to be compared."""
 
 
-def race(title: str, contenders: dict[str, Contender], count: int, repeats: int, *, latency: bool = False) -> None:
-    """Print a table. Ratios and errors are against the first contender. A job handles `count` examples."""
+def race(
+    title: str, contenders: dict[str, Contender], count: int | dict[str, int], repeats: int, *, latency: bool = False
+) -> None:
+    """Print a table. Ratios and errors are against the first contender. A round handles `count` examples."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["ours", "peers"])
     pipes, workers = {}, []
@@ -35,12 +47,13 @@ def race(title: str, contenders: dict[str, Contender], count: int, repeats: int,
         pipe.send(False)
         worker.join()
 
-    times = {name: [results[name][0] for results in rounds] for name in contenders}
+    counts = count if isinstance(count, dict) else dict.fromkeys(contenders, count)
+    times = {name: [results[name][0] / counts[name] for results in rounds] for name in contenders}
     first = next(iter(contenders))
     unit = "Milliseconds" if latency else "Examples a second"
     print(f"\n| {title} | {unit} | Time against {first} | Peak GB | Error |\n|---|---|---|---|---|")
     for name, taken in times.items():
-        speeds = [1000 * each / count if latency else count / each for each in taken]
+        speeds = [1000 * each if latency else 1 / each for each in taken]
         ratio = statistics.median(taken) / statistics.median(times[first])
         peak = max(results[name][1] for results in rounds)
         error = _error(warm_up[name][2], warm_up[first][2])
@@ -48,12 +61,18 @@ def race(title: str, contenders: dict[str, Contender], count: int, repeats: int,
 
 
 def _serve(contender: Contender, pipe) -> None:
-    job, outputs = None, []
-    while pipe.recv():
-        job = job or contender()
+    def lap(outputs=None) -> None:
+        nonlocal started
+        pipe.send((clock() - started, peak_memory(), outputs))
+        if not pipe.recv():
+            sys.exit()
         peak_memory(reset=True)
-        taken = seconds(lambda job=job: outputs.append(job()))
-        pipe.send((taken, peak_memory(), outputs.pop()))
+        started = clock()
+
+    pipe.recv()
+    job, started = contender(), clock()
+    while True:
+        lap(job.run(lap) if isinstance(job, Laps) else job())
 
 
 def _error(outputs, reference) -> str:

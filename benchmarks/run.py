@@ -1,4 +1,4 @@
-"""Time extrabert and its peers in turn, on real texts. Tokenizing counts on both sides; loading does not."""
+"""Time extrabert and its peers in turn, on real texts. Loading is not timed, nor is tokenizing for training."""
 
 import argparse
 import random
@@ -25,6 +25,7 @@ class Setup:
     scorer: str
     precision: str
     flash: bool
+    compiled: bool
     scale: int
     repeats: int
 
@@ -44,13 +45,14 @@ def train(setup, tokenizer):
     shuffled = {}
     for name, parts in batches.items():
         examples = random.Random(0).sample([example for part in parts for example in part], 32 * steps)
-        shuffled[name] = [examples[start::steps] for start in range(steps)]
+        shuffled[name] = [examples[start::steps] for start in range(setup.scale)]
     contenders = {
         "extrabert": partial(ours.train, setup, tasks, batches),
         "transformers, tuned": partial(peers.train, setup, tasks, batches),
         "transformers, defaults": partial(peers.train, setup, tasks, shuffled, tuned=False),
     }
-    race("Train on three tasks", contenders, 96 * steps, setup.repeats)
+    counts = dict.fromkeys(contenders, 96 * steps) | {"transformers, defaults": 96 * setup.scale}
+    race("Train on three tasks", contenders, counts, setup.repeats)
 
 
 def serve(setup, tokenizer):
@@ -144,6 +146,7 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=int, default=1 if peers.DEVICE == "cpu" else 10, help="multiplies the texts")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--flash", action="store_true", help="use variable-length flash attention on CUDA")
+    parser.add_argument("--compile", action="store_true", help="compile our layers")
     options = parser.parse_args()
 
     is_random = options.encoder == "random"
@@ -152,6 +155,6 @@ if __name__ == "__main__":
     print(*(f"{name} {version(name)}" for name in ("transformers", "onnxruntime", "openvino") if find_spec(name)))
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scorer:
         encoder.save_pretrained(folder)
-        setup = Setup(folder, scorer, encoder.precision, options.flash, options.scale, options.repeats)
+        setup = Setup(folder, scorer, encoder.precision, options.flash, options.compile, options.scale, options.repeats)
         for name in options.jobs or JOBS:
             JOBS[name](setup, encoder.tokenizer)

@@ -20,6 +20,7 @@ from extrabert.model.hardware import HOST, to_device
 
 Lengths = NDArray[np.int64]
 _OUT_OF_SIGHT = -3e4
+_LONGEST_UNFUSED = 512
 
 
 class FlashAttention:
@@ -81,11 +82,14 @@ Attention = FlashAttention | PaddedAttention | LoneAttention
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int | None) -> Tensor:
     if reach is not None and key.shape[1] > reach + 1:
         return _attend_nearby(query, key, value, bias, dropout_rate, reach)
-    if dropout_rate == 0 or not query.is_cpu:
+    # torch's fused CPU kernel has no dropout, and in bf16 it only pays once the scores outgrow the cache.
+    length = key.shape[1]
+    if not query.is_cpu or (dropout_rate == 0 and (query.dtype != torch.bfloat16 or length > _LONGEST_UNFUSED)):
         return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias[None], dropout_rate)[0]
-    # torch's fused CPU kernel has no dropout, and its fallback draws slow random numbers.
-    scores = torch.baddbmm(bias, query, key.mT, alpha=query.shape[-1] ** -0.5)
-    return dropout(scores.softmax(-1), dropout_rate) @ value
+    scores = torch.baddbmm(bias.to(query.dtype), query, key.mT, alpha=query.shape[-1] ** -0.5)
+    # On short rows, softmax is several times quicker in fp32.
+    weights = scores.softmax(-1, torch.float32 if length < 128 else None).to(value.dtype)
+    return dropout(weights, dropout_rate) @ value
 
 
 def _attend_nearby(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int) -> Tensor:

@@ -16,10 +16,10 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     """
     if rate == 0:
         return values
-    if not values.is_cpu:
+    if not values.is_cpu or torch.compiler.is_compiling():
         return functional.dropout(values, rate)
     size = values.numel()
     bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-size // 4)).view(np.uint16)[:size]
     threshold = min(round(rate * _LEVELS), _LEVELS - 1)
     keep = torch.from_numpy((bits >= threshold).view(np.uint8)).view(values.shape)
-    return values * keep * (_LEVELS / (_LEVELS - threshold))
+    return (values * keep.to(values.dtype)).mul_(_LEVELS / (_LEVELS - threshold))

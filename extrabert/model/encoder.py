@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint as recomputed
 from extrabert.atomic import committed
 from extrabert.data.example import Input
 from extrabert.errors import InputError, require, require_choice, require_count
-from extrabert.model import checkpoint, features, hardware, weight_names
+from extrabert.model import checkpoint, features, hardware, memory, weight_names
 from extrabert.model.config import BertConfig, ModernBertConfig
 from extrabert.model.features import Pooling, Standardiser, TokenVectors
 from extrabert.model.layers import Embeddings, Layer
@@ -41,7 +41,7 @@ class BertEncoder(nn.Module):
 
     def __init__(self, config: BertConfig, tokenizer: Tokenizer, precision: str = "auto", pooler: bool = True) -> None:
         super().__init__()
-        hardware.keep_freed_memory()
+        memory.keep_freed_memory()
         self.config = config
         self.tokenizer = tokenizer
         self.name = "a new encoder"
@@ -170,6 +170,13 @@ class BertEncoder(nn.Module):
                 module.int8 = precision == "int8"
         return self
 
+    def compile(self, **options: Any) -> None:
+        """Fuse all that follows attention in each layer, for any number of tokens. `torch.compile` takes `options`."""
+        require(self.precision != "int8", "int8 has kernels of its own. Leave compile out, or use precision='auto'.")
+        for layer in self.modules():
+            if isinstance(layer, Layer | ModernLayer):
+                layer.compiled = torch.compile(type(layer).feed_forward, **{"dynamic": True, **options})
+
     @property
     def frozen(self) -> bool:
         return not any(parameter.requires_grad for parameter in self.parameters())
@@ -189,7 +196,7 @@ class BertEncoder(nn.Module):
         return pack(sequences, self.config, self.device, flash=flash, sizes_per_doubling=sizes)
 
     def autocast(self) -> torch.autocast:
-        dtype = hardware.PRECISIONS[self.precision]
+        dtype = hardware.activation_type(self.precision)
         return torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
 
     def forward(self, batch: PackedBatch, depth: int | None = None) -> Tensor:

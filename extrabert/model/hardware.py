@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from extrabert import processes
 from extrabert.errors import InputError, require, require_choice
 
-# The type of the activations. With int8, each product rounds its own inputs.
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
+PRECISIONS = ("fp32", "bf16", "fp16", "int8")
 HOST = torch.device("cpu")
 
 
@@ -42,12 +41,28 @@ def choose_precision(precision: str, device: torch.device) -> str:
     )
     if precision != "auto":
         return precision
-    return "bf16" if _has_native_bf16(device) else "fp32"
+    return "bf16" if has_native_bf16(device) else "fp32"
+
+
+def activation_type(precision: str) -> torch.dtype:
+    """With int8, each product rounds its own inputs, and the rest runs as it would by default."""
+    if precision == "int8":
+        precision = choose_precision("auto", HOST)
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
 
 
 @cache
 def has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+@cache
+def has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def has_vnni() -> bool:
+    return has_avx512() and torch.cpu._is_vnni_supported()
 
 
 def has_flash_attention(device: torch.device, precision: str, head_size: int) -> bool:
@@ -63,15 +78,6 @@ def has_flash_attention(device: torch.device, precision: str, head_size: int) ->
 def tokens_per_prediction_pass(device: torch.device, precision: str) -> int:
     """A CPU is fastest while activations stay in its cache; a GPU needs many rows to be busy."""
     return 32768 if device != HOST else 1024 if precision == "int8" else 2048
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc hands a layer's buffers back to the system, and faulting them in again can take a quarter of a pass.
-
-    It keeps twice the largest block of under 32 MiB that it has freed. This one is never touched, so it costs nothing.
-    """
-    torch.empty(33_000_000, dtype=torch.uint8, device=HOST)
 
 
 def activation_bytes(device: torch.device) -> int:
@@ -101,7 +107,7 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
             generator.set_state(state)
 
 
-def _has_native_bf16(device: torch.device) -> bool:
+def has_native_bf16(device: torch.device) -> bool:
     # Emulated bf16 works on any CPU, but tens of times slower than fp32.
     if device == HOST:
         return torch.cpu._is_avx512_bf16_supported()

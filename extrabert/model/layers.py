@@ -1,5 +1,7 @@
 """BERT's layers, on packed rows of shape (tokens, width)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -38,19 +40,26 @@ class Layer(nn.Module):
         self.up = Projection(width, config.intermediate_size)
         self.down = Projection(config.intermediate_size, width)
         self.output_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.compiled: Callable[..., Tensor] | None = None
 
     def forward(self, hidden: Tensor, batch: PackedBatch, only_read_rows: bool = False) -> Tensor:
         """Compute every row, or only those that heads read. These still attend to all the tokens of their sequence."""
-        config = self.config
-        hidden_rate = config.hidden_dropout_prob if self.training else 0.0
-        attention_rate = config.attention_probs_dropout_prob if self.training else 0.0
-
-        attended = self.attention_out(attend(self.qkv, hidden, batch, only_read_rows, attention_rate))
+        rate = self.config.attention_probs_dropout_prob if self.training else 0.0
+        attended = attend(self.qkv, hidden, batch, only_read_rows, rate)
         if only_read_rows:
-            hidden = hidden.index_select(0, batch.read_rows)
-        hidden = self.attention_norm(hidden + dropout(attended, hidden_rate * config.family.drops_attention_output))
-        fed = self.down(ACTIVATIONS[config.hidden_act](self.up(hidden)))
-        return self.output_norm(hidden + dropout(fed, hidden_rate))
+            hidden = hidden.index_select(0, batch.read_rows).float()
+        elif hidden.is_cpu:
+            # A norm follows each sum, so bf16 loses little here, and it halves the traffic to memory.
+            hidden = hidden.to(attended.dtype)
+        return self.compiled(self, hidden, attended) if self.compiled else self.feed_forward(hidden, attended)
+
+    def feed_forward(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        """All that follows attention, which treats each token alone."""
+        rate = self.config.hidden_dropout_prob if self.training else 0.0
+        attended = dropout(self.attention_out(attended), rate * self.config.family.drops_attention_output)
+        hidden = self.attention_norm(hidden + attended)
+        fed = self.down(ACTIVATIONS[self.config.hidden_act](self.up(hidden)))
+        return self.output_norm(hidden + dropout(fed, rate))
 
 
 def attend(

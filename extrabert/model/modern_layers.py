@@ -1,5 +1,7 @@
 """Where ModernBERT (Warner et al. 2024) differs: rotary positions, local attention, norms first, and a gate."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
 from extrabert.model.config import ACTIVATIONS, ModernBertConfig
@@ -37,16 +39,20 @@ class ModernLayer(nn.Module):
         self.feed_norm = modern_norm(config)
         self.up = Projection(width, 2 * config.intermediate_size, config.mlp_bias)
         self.down = Projection(config.intermediate_size, width, config.mlp_bias)
+        self.compiled: Callable[..., Tensor] | None = None
 
     def forward(self, hidden: Tensor, batch: PackedBatch, only_read_rows: bool = False) -> Tensor:
+        rate = self.config.attention_probs_dropout_prob if self.training else 0.0
+        attended = attend(self.qkv, self.attention_norm(hidden), batch, only_read_rows, rate, self.theta, self.reach)
+        if only_read_rows:
+            hidden = hidden.index_select(0, batch.read_rows)
+        return self.compiled(self, hidden, attended) if self.compiled else self.feed_forward(hidden, attended)
+
+    def feed_forward(self, hidden: Tensor, attended: Tensor) -> Tensor:
         config = self.config
         hidden_rate = config.hidden_dropout_prob if self.training else 0.0
         attention_rate = config.attention_probs_dropout_prob if self.training else 0.0
 
-        normed = self.attention_norm(hidden)
-        attended = attend(self.qkv, normed, batch, only_read_rows, attention_rate, self.theta, self.reach)
-        if only_read_rows:
-            hidden = hidden.index_select(0, batch.read_rows)
         hidden = hidden + dropout(self.attention_out(attended), attention_rate)
         values, gate = self.up(self.feed_norm(hidden)).chunk(2, 1)
         return hidden + self.down(dropout(ACTIVATIONS[config.hidden_act](values) * gate, hidden_rate))

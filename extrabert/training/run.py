@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from extrabert import processes
 from extrabert.errors import DivergedError, require
 from extrabert.gradients import Strategy
+from extrabert.model.memory import keeping_all_freed_memory
 from extrabert.multitask import MultiTaskModel
 from extrabert.training import interrupts
 from extrabert.training.best import Best
@@ -82,7 +83,7 @@ class Run:
         self.statistics = HeadStatistics(self.model)
         self.started, self.saved_at = time.monotonic() - self.report.seconds, self.report.seconds
         self.model.zero_grad()
-        with self.interrupts, ExitStack() as started:
+        with self.interrupts, keeping_all_freed_memory(), ExitStack() as started:
             for callback in self.callbacks:
                 callback.on_start(self.report, self.schedule.total)
                 started.callback(callback.on_end, self.report)

@@ -10,6 +10,7 @@ from tests.support import relative_error
 
 KINDS = [
     pytest.param(PaddedAttention, "cpu", torch.float32, 1e-5),
+    pytest.param(PaddedAttention, "cpu", torch.bfloat16, 2e-2),
     pytest.param(PaddedAttention, "cuda:0", torch.float32, 1e-5, marks=needs_cuda),
     pytest.param(FlashAttention, "cuda:0", torch.bfloat16, 2e-2, marks=needs_cuda),
 ]

@@ -1,5 +1,6 @@
 """Every family of encoders, and every kind of fine-tuned checkpoint, against `transformers`."""
 
+import copy
 import json
 import random
 
@@ -82,6 +83,35 @@ def test_states_gradients_and_saving(family, more, tiny, tmp_path, device):
     for key, parameter in theirs.named_parameters():
         if parameter.grad is not None and not key.endswith(("key.bias", "k_lin.bias")):
             assert relative_error(gradients[key].cpu(), parameter.grad) < 1e-3, key
+
+
+def states_and_gradients(encoder):
+    states = every_token(encoder.train(), [*SHORT, *LONG]).cpu()
+    states.backward(torch.randn(states.shape, generator=torch.Generator().manual_seed(0)))
+    return states.detach(), torch.cat([p.grad.flatten() for p in encoder.parameters() if p.grad is not None]).cpu()
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore:The .grad attribute:UserWarning")
+def test_compiled_layers_agree_and_a_copy_has_its_own_weights(family, tiny, tmp_path, device):
+    random_checkpoint(tmp_path, tiny, family)
+    plain = eb.BertEncoder.from_pretrained(tmp_path, device=device, precision="fp32", dropout=0)
+    original = copy.deepcopy(plain)
+    # This backend traces as the default one does, but needs no C++ compiler.
+    original.compile(backend="aot_eager" if device == "cpu" else "inductor")
+    compiled = copy.deepcopy(original)
+    torch.nn.init.zeros_(original.layers[0].up.weight)
+    for actual, expected in zip(states_and_gradients(compiled), states_and_gradients(plain), strict=True):
+        assert relative_error(actual, expected) < 1e-4
+
+
+def test_bf16_is_close_to_fp32_in_states_and_gradients(from_hub, device):
+    folder = from_hub("sentence-transformers/all-MiniLM-L6-v2")
+    if (narrow := eb.BertEncoder.from_pretrained(folder, device=device, dropout=0)).precision != "bf16":
+        pytest.skip("needs hardware with bf16")
+    exact = eb.BertEncoder.from_pretrained(folder, device=device, precision="fp32", dropout=0)
+    for actual, expected in zip(states_and_gradients(narrow), states_and_gradients(exact), strict=True):
+        assert relative_error(actual, expected) < 0.05
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 import extrabert as eb
-from extrabert.model import hardware
+from extrabert.model import hardware, products
 from extrabert.model.projection import Projection
 from tests.support import SMALL, moods, rated_pairs, relative_error, three_data, three_tasks, train, with_dev
 
@@ -32,6 +32,31 @@ def test_a_kept_form_is_right_and_follows_its_weight(form, tolerance, bias):
             for actual in (layer(rows), torch.cat([layer(rows, stop=100), copy.deepcopy(layer)(rows, start=100)], 1)):
                 assert all(relative_error(a, b) < tolerance for a, b in zip(actual[:4], expected, strict=False))
                 assert actual.isfinite().all()
+
+
+@needs_onednn
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
+@pytest.mark.parametrize("rows", [1, 333])
+def test_onednn_gives_the_gradients_of_torchs_own_product(dtype, tolerance, rows):
+    if dtype == torch.bfloat16 and not hardware.has_native_bf16(hardware.HOST):
+        pytest.skip("needs a CPU with bf16")
+    torch.manual_seed(0)
+    exact = [torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in [(rows, 70), (90, 70), (90,)]]
+    narrow = [tensor.detach().to(dtype).requires_grad_() for tensor in exact]
+    expected, actual, direction = functional.linear(*exact), products.linear(*narrow), torch.randn(rows, 90)
+    expected.backward(direction.double())
+    actual.backward(direction.to(dtype))
+    assert relative_error(actual.detach(), expected.detach()) < tolerance
+    assert all(relative_error(ours.grad, theirs.grad) < tolerance for ours, theirs in zip(narrow, exact, strict=True))
+
+
+@needs_onednn
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_int8_levels_never_wrap_round(dtype):
+    if dtype == torch.bfloat16 and not hardware.has_native_bf16(hardware.HOST):
+        pytest.skip("needs a CPU with bf16")
+    rows = torch.diag(torch.linspace(1, 2, 256) * torch.tensor([1, -1]).repeat(128)).to(dtype)
+    torch.testing.assert_close(products.in_int8(torch.eye(256))(rows, None), rows, rtol=0.02, atol=0)
 
 
 @needs_onednn
