@@ -45,6 +45,7 @@ def small_world(tiny, tmp_path, monkeypatch):
         ("quora", duplicates, (False, True)),
         ("cfimdb", moods(20), ("bad", "good")),
         ("stsb", pairs, ()),
+        ("snli", duplicates, (False, True)),
         ("snli_similarity", pairs, ()),
     ]:
         splits = Splits(examples, examples, [Example(*e.texts, id="t") for e in examples[:2]], labels)
@@ -92,6 +93,11 @@ def test_a_phase_of_the_paper(phase, example):
     printed = example(f"paper/phase{phase}.py", "--epochs", 1, "--out", "run", *["--frozen"] * (phase == 2))
     assert [line.split()[0] for line in printed.splitlines()] == ["sentiment", "paraphrase", "similarity", "overall"]
     assert re.fullmatch(r"id,prediction\nt,[01]\nt,[01]\n", Path("run/sentiment-test.csv").read_text())
+
+
+@pytest.mark.parametrize(("name", "runs"), [("ablations", 11), ("phase6_causes", 3)])
+def test_a_study_runs_each_variant(name, runs, example):
+    assert len(re.findall(r"overall +0\.\d+", example(f"paper/{name}.py", "--epochs", 8, "--share", 0.5))) == runs
 
 
 def test_the_papers_baselines(example):

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import random
 from pathlib import Path
 
 import extrabert as eb
@@ -15,7 +16,7 @@ class Experiment:
         parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
         parser.add_argument("--frozen", action="store_true", help="train only the heads, at a rate of 1e-3")
         parser.add_argument("--epochs", type=int, help="instead of the paper's")
-        parser.add_argument("--most", type=int, help="take only this many training examples of each data set")
+        parser.add_argument("--share", type=float, default=1, help="of each training set")
         parser.add_argument("--rate-factor", type=float, default=1, help="a small encoder needs 10 or more")
         parser.add_argument("--seed", type=int, default=0)
         parser.add_argument(
@@ -25,7 +26,8 @@ class Experiment:
 
     def load(self, loader, subfolder: str = "cs224n") -> Splits:
         splits = loader(self.options.folder and self.options.folder / subfolder)
-        return Splits(splits.train[: self.options.most], splits.dev, splits.test, splits.labels)
+        train = random.Random(0).sample(list(splits.train), round(self.options.share * len(splits.train)))
+        return Splits(train, splits.dev, splits.test, splits.labels)
 
     def three_tasks(self, *, snli: bool = False) -> dict[str, Splits]:
         sts = self.load(eb.data.stsb)
@@ -33,11 +35,13 @@ class Experiment:
             sts = Splits(sts.train + self.load(eb.data.snli_similarity, "snli").train, sts.dev, sts.test)
         return {"sentiment": self.load(eb.data.sst5), "paraphrase": self.load(eb.data.quora), "similarity": sts}
 
+    def model(self, tasks, **loading) -> eb.MultiTaskModel:
+        encoder = eb.BertEncoder.from_pretrained(self.options.encoder, frozen=self.options.frozen, **loading)
+        return eb.MultiTaskModel(encoder, tasks, seed=self.options.seed)
+
     def run(self, tasks, data, strategy, epochs: int, learning_rate: float, trained=None) -> eb.MultiTaskModel:
         """Train the `trained` tasks, or all, and score all. The paper has one constant rate, and no clipping."""
-        options = self.options
-        encoder = eb.BertEncoder.from_pretrained(options.encoder, frozen=options.frozen)
-        model = eb.MultiTaskModel(encoder, tasks, seed=options.seed)
+        options, model = self.options, self.model(tasks)
         rate = 1e-3 if options.frozen else learning_rate * options.rate_factor
         settings = {"learning_rate": rate, "head_learning_rate": rate, "warmup": 0, "decay": "constant"}
         eb.MultiTaskTrainer(model, strategy, seed=options.seed, clip_norm=None, **settings).fit(
