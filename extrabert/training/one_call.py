@@ -1,7 +1,8 @@
 """From labelled examples to a trained model in one call."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel, saving
 from extrabert.multitask.examples import Data, train_of
+from extrabert.tasks import Task
 from extrabert.training.callbacks import Callback
 from extrabert.training.checkpoints import AlreadyFinishedError
 from extrabert.training.destination import Destination
@@ -85,15 +87,10 @@ def train(
     if progress and processes.is_first():
         print(*notes, sep="\n", file=sys.stderr)
 
-    for name in data:
-        if name not in model.tasks:
-            model.add_task(name, chosen[name], seed=checked.seed)
-    model.columns |= {name: part.columns for name in data if isinstance(part := train_of(data[name]), Split)}
-
     trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
     checkpoint = destination.checkpoints if destination else None
     try:
-        with held_fixed([model.encoder] if frozen or without_data else []):
+        with _with_tasks(model, chosen, checked.seed), held_fixed([model.encoder] if frozen or without_data else []):
             report = trainer.fit(
                 plan.splits, epochs, max_steps=max_steps, minutes=minutes, checkpoint=checkpoint, resume=resume
             )
@@ -101,6 +98,21 @@ def train(
         return MultiTaskModel.from_pretrained(Path(out or ""), device=device, precision=precision)
     report.notes += notes
     model.held_out |= plan.held_out
+    model.columns |= {name: part.columns for name in data if isinstance(part := train_of(data[name]), Split)}
     if destination:
         destination.save(model, report)
     return model
+
+
+@contextmanager
+def _with_tasks(model: MultiTaskModel, tasks: Mapping[str, Task], seed: int) -> Iterator[None]:
+    """Add those that the model lacks. A call that is refused before it trains leaves the model as it was."""
+    new = [name for name in tasks if name not in model.tasks]
+    try:
+        for name in new:
+            model.add_task(name, tasks[name], seed=seed)
+        yield
+    finally:
+        for name in model.untrained.intersection(new):
+            del model.heads[list(model.tasks).index(name)], model.tasks[name]
+            model.untrained.remove(name)

@@ -183,3 +183,12 @@ def test_further_training_never_scores_rows_that_the_model_has_learnt(tiny, tmp_
     eb.MultiTaskTrainer(second, progress=False).fit({"mood": rows}, max_steps=1)
     third = eb.train(more, second, **options)
     assert list(third.scores.tasks) == ["other"] and "may have learnt" in "".join(third.report.notes)
+
+
+def test_a_refused_call_leaves_the_model_as_it_was(make_model):
+    model = make_model()
+    before, tasks = snapshot(model), dict(model.tasks)
+    with pytest.raises(eb.InputError, match="main task"):
+        eb.train({"new": moods(30), "newer": moods(20)}, model, 1, strategy=eb.PCGrad(main="old"), progress=False)
+    assert model.tasks == tasks and model.untrained == set(tasks) and len(model.heads) == len(tasks)
+    assert same_weights(snapshot(model), before)
