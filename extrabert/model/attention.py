@@ -21,6 +21,7 @@ from extrabert.model.hardware import HOST, to_device
 Lengths = NDArray[np.int64]
 _OUT_OF_SIGHT = -3e4
 _LONGEST_UNFUSED = 512
+_FEW_SCORES = 100_000
 
 
 class FlashAttention:
@@ -82,8 +83,12 @@ Attention = FlashAttention | PaddedAttention | LoneAttention
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int | None) -> Tensor:
     if reach is not None and key.shape[1] > reach + 1:
         return _attend_nearby(query, key, value, bias, dropout_rate, reach)
-    # torch's fused CPU kernel has no dropout, and in bf16 it only pays once the scores outgrow the cache.
     length = key.shape[1]
+    if query.is_cpu and query.dtype == torch.bfloat16 and query.shape[:2].numel() * length < _FEW_SCORES:
+        # bf16 compiles a kernel for each new shape, which takes longer than a small block does in fp32.
+        with torch.autocast("cpu", enabled=False):
+            return _attend(query.float(), key.float(), value.float(), bias, dropout_rate, None).to(query.dtype)
+    # torch's fused CPU kernel has no dropout, and in bf16 it only pays once the scores outgrow the cache.
     if not query.is_cpu or (dropout_rate == 0 and (query.dtype != torch.bfloat16 or length > _LONGEST_UNFUSED)):
         return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias[None], dropout_rate)[0]
     scores = torch.baddbmm(bias.to(query.dtype), query, key.mT, alpha=query.shape[-1] ** -0.5)
