@@ -105,6 +105,10 @@ def test_a_study_runs_each_variant(name, runs, example):
     assert len(re.findall(r"overall +0\.\d+", example(f"paper/{name}.py", "--epochs", 8, "--share", 0.5))) == runs
 
 
+def test_the_short_run(example):
+    assert "overall" in example("paper/short_run.py", "--minutes", 0.005, "--frozen-layers", 1)
+
+
 def test_the_papers_baselines(example):
     assert "cfimdb" in example("paper/sentiment_only.py", "--epochs", 1, "--out", "run")
     assert Path("run/sst5/sst5-test.csv").exists()
