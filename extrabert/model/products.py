@@ -13,6 +13,7 @@ Product = Callable[[Tensor, Tensor | None], Tensor]
 # One less than a byte holds, because bf16 may round a scale down.
 _LARGEST_ACTIVATION = 126
 _ZERO = 128
+_ROWS_THAT_REPAY_A_LAYOUT = 1500
 
 
 def laid_out(weight: Tensor) -> Product:
@@ -43,6 +44,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(rows, weight)
+        if len(rows) < _ROWS_THAT_REPAY_A_LAYOUT:
+            return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return laid_out(weight)(rows, bias)
 
     @staticmethod

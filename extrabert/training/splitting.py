@@ -10,13 +10,14 @@ from extrabert.tasks import Encoded
 Batch = Mapping[str, Sequence[Encoded]]
 Item = tuple[str, Encoded]
 
-# In fp32, for each token, layer and unit of width, with room for the memory that the allocator holds back.
-_ACTIVATION_BYTES = 160
+# For each token, layer and unit of width, with room for the memory that the allocator holds back.
+_BYTES_IN_FP32, _BYTES_IN_16_BITS = 160, 120
 
 
 def default_tokens_per_pass(encoder: BertEncoder, longest: int) -> int:
     """Attention's weights grow with a text's length, so a token of a 512-token text counts half as much again."""
-    token_bytes = _ACTIVATION_BYTES * len(encoder.layers) * encoder.width * (1 + max(0, longest - 128) / 768)
+    unit_bytes = _BYTES_IN_FP32 if encoder.precision == "fp32" else _BYTES_IN_16_BITS
+    token_bytes = unit_bytes * len(encoder.layers) * encoder.width * (1 + max(0, longest - 128) / 768)
     return int(hardware.activation_bytes(encoder.device) / token_bytes)
 
 
