@@ -51,6 +51,10 @@ class Projection(nn.Linear):
         if learning:
             self._kept.clear()
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else rows.dtype
+        if dtype == torch.bfloat16 and not self.int8 and self._is_small and len(rows) <= _FEW_ROWS:
+            # bf16 compiles and keeps a kernel for each new shape, which costs more than this product does in fp32.
+            with torch.autocast("cpu", enabled=False):
+                return functional.linear(rows.float(), weight, bias).to(dtype)
         rows, bias = rows.to(dtype), None if bias is None else bias.to(dtype)
         if self.int8 and not learning:
             return self._kept_product(weight, (start, stop), torch.int8)(rows, bias)
@@ -64,8 +68,12 @@ class Projection(nn.Linear):
         """oneDNN's tensors cannot be copied."""
         return vars(self) | {"_kept": {}}
 
+    @property
+    def _is_small(self) -> bool:
+        return self.in_features * self.out_features < _LEAST_WEIGHTS_TO_LAY_OUT
+
     def _suits_onednn(self, dtype: torch.dtype, *, few_rows: bool) -> bool:
-        if not hardware.has_onednn() or self.weight.numel() < _LEAST_WEIGHTS_TO_LAY_OUT:
+        if not hardware.has_onednn() or self._is_small:
             return False
         if dtype == torch.float32:
             # MKL, torch's own route, keeps up with AVX2. On AMD's processors it leaves AVX-512 unused.
