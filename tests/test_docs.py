@@ -65,11 +65,6 @@ def test_a_block_runs(language, code, tmp_path):
         assert "eb" in runpy.run_path("block.python", run_name="__main__")
 
 
-def test_the_api_reference_follows_the_docstrings():
-    maker = runpy.run_path(str(ROOT / "docs/make_api.py"))
-    assert maker["PAGE"].read_text("utf-8") == maker["page"](), "run python docs/make_api.py"
-
-
 @pytest.fixture
 def example(monkeypatch, capsys):
     def run(name, *arguments):

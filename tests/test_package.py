@@ -1,7 +1,8 @@
+import runpy
 from importlib.metadata import version
 
 import extrabert as eb
-from tests.support import run_python
+from tests.support import ROOT, run_python
 
 
 def test_importing_changes_no_global_setting_and_opens_no_socket():
@@ -30,3 +31,8 @@ def test_data_needs_no_torch():
 
 def test_the_version_is_the_installed_one():
     assert eb.__version__ == version("extrabert")
+
+
+def test_the_api_reference_follows_the_docstrings():
+    maker = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    assert maker["PAGE"].read_text("utf-8") == maker["page"](), "run python docs/make_api.py"
