@@ -19,7 +19,7 @@ from extrabert.model.dropout import dropout
 from extrabert.model.hardware import HOST, to_device
 
 Lengths = NDArray[np.int64]
-_OUT_OF_SIGHT = -3e4
+OUT_OF_SIGHT = -3e4
 _LONGEST_UNFUSED = 512
 _FEW_SCORES = 100_000
 
@@ -81,9 +81,9 @@ Attention = FlashAttention | PaddedAttention | LoneAttention
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int | None) -> Tensor:
-    if reach is not None and key.shape[1] > reach + 1:
-        return _attend_nearby(query, key, value, bias, dropout_rate, reach)
     length = key.shape[1]
+    if reach is not None and length > reach + 1:
+        return _attend_nearby(query, key, value, bias, dropout_rate, reach)
     if query.is_cpu and query.dtype == torch.bfloat16 and query.shape[:2].numel() * length < _FEW_SCORES:
         # bf16 compiles a kernel for each new shape, which takes longer than a small block does in fp32.
         with torch.autocast("cpu", enabled=False):
@@ -105,7 +105,7 @@ def _attend_nearby(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop
         queries, keys = slice(start, start + size), slice(max(0, start - reach), start + size + reach)
         far = (places[queries, None] - places[keys]).abs() > reach
         # Finite, because a query of padding may have no real key in reach, and would give NaN.
-        nearby = bias[..., keys].clamp(min=_OUT_OF_SIGHT).masked_fill(far, _OUT_OF_SIGHT)
+        nearby = bias[..., keys].clamp(min=OUT_OF_SIGHT).masked_fill(far, OUT_OF_SIGHT)
         outputs.append(_attend(query[:, queries], key[:, keys], value[:, keys], nearby, dropout_rate, None))
     return torch.cat(outputs, 1)
 

@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN, for x86 CPUs. Each function takes a weight and gives its product with any rows."""
+"""Matrix products through oneDNN, for x86 CPUs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ _ROWS_THAT_REPAY_A_LAYOUT = 1500
 def laid_out(weight: Tensor) -> Product:
     """With the weight in the order in which the kernel reads it. The bias then needs no pass of its own, either."""
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-    return lambda rows, bias: torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
+    return lambda rows, bias: _product(rows, packed, bias)
 
 
 def in_int8(weight: Tensor) -> Product:
@@ -45,7 +45,7 @@ class _Linear(torch.autograd.Function):
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(rows, weight)
         if len(rows) < _ROWS_THAT_REPAY_A_LAYOUT:
-            return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+            return _product(rows, weight, bias)
         return laid_out(weight)(rows, bias)
 
     @staticmethod
@@ -61,6 +61,10 @@ class _Linear(torch.autograd.Function):
 
 linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = _Linear.apply
 """`functional.linear` with its gradients, for a weight that changes between calls."""
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
 def _times(left: Tensor, right: Tensor) -> Tensor:

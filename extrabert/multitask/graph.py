@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from extrabert.model.attention import OUT_OF_SIGHT
 from extrabert.model.rotary import rotation
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class _PaddedBatch:
         if reach is not None:
             places = torch.arange(length)
             visible = visible & ((places[:, None] - places).abs() <= reach)
-        scores = parts[0] @ parts[1].mT * self.head_size**-0.5 + torch.where(visible, 0.0, -3e4)
+        scores = parts[0] @ parts[1].mT * self.head_size**-0.5 + torch.where(visible, 0.0, OUT_OF_SIGHT)
         return (functional.softmax(scores, -1) @ parts[2]).transpose(1, 2).flatten(0, 1)
 
     read_attention = attention
