@@ -1,25 +1,43 @@
-"""Dropout that is cheap on a CPU."""
+"""Dropout that is cheap on a CPU, where drawing a number for each element would cost up to a fifth of a step."""
+
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LEVELS = 1 << 16
+_STARTS = 1 << 22
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     """Zero each element with probability `rate` and scale the rest, as `torch.nn.functional.dropout` does.
 
-    torch's CPU generator is slow, so it gives only a seed here, which numpy expands to 16 bits for each element. A mask
-    thus depends on nothing but the state of torch's generator: seeding or restoring that state repeats the mask.
+    A mask is a stretch of one long random mask, and torch's generator only chooses where it starts. Seeding or
+    restoring that generator thus repeats the mask.
     """
     if rate == 0:
         return values
     if not values.is_cpu or torch.compiler.is_compiling():
         return functional.dropout(values, rate)
-    size = values.numel()
-    bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-size // 4)).view(np.uint16)[:size]
-    threshold = min(round(rate * _LEVELS), _LEVELS - 1)
-    keep = torch.from_numpy((bits >= threshold).view(np.uint8)).view(values.shape)
-    return (values * keep.to(values.dtype)).mul_(_LEVELS / (_LEVELS - threshold))
+    start, size = int(torch.randint(_STARTS, ())), values.numel()
+    return values * _long_mask(rate, values.dtype).first(_STARTS + size)[start : start + size].view(values.shape)
+
+
+class _LongMask:
+    """An endless sequence of zeros and scales. It is the same however far it has been drawn."""
+
+    def __init__(self, rate: float, dtype: torch.dtype) -> None:
+        # bf16 rounds the scale. The share that is kept follows it, so that the mean stays 1.
+        self.scale = torch.tensor(1 / (1 - rate) if rate < 1 else 0, dtype=dtype).item()
+        self.drawn = torch.empty(0, dtype=dtype)
+
+    def first(self, count: int) -> Tensor:
+        if len(self.drawn) < count:
+            draws = np.random.default_rng(0).random(count + count // 2, np.float32)
+            with torch.inference_mode(False):
+                self.drawn = torch.from_numpy(draws * self.scale < 1).to(self.drawn.dtype).mul_(self.scale)
+        return self.drawn[:count]
+
+
+_long_mask = lru_cache(maxsize=8)(_LongMask)

@@ -78,6 +78,29 @@ def test_dropout_keeps_the_mean_and_its_gradient_is_the_mask(rate):
     assert torch.equal(values.grad, dropped)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("rate", [0.02, 0.1, 0.3])
+def test_dropout_is_unbiased_for_each_unit_in_each_type(rate, dtype):
+    with seeded(HOST, 1):
+        masks = torch.stack([dropout(torch.ones(4096, dtype=dtype), rate) for _ in range(1000)]).float()
+    assert masks.mean().item() == pytest.approx(1, abs=1e-3)
+    assert (masks == 0).float().mean().item() == pytest.approx(rate, abs=0.005)
+    # Over the calls, a unit's mean and its agreement with its neighbours vary as those of independent draws do.
+    assert masks.mean(0).std().item() == pytest.approx(masks.std().item() / 1000**0.5, rel=0.1)
+    assert torch.corrcoef(masks[:, :50].T).fill_diagonal_(0).abs().max() < 0.2
+
+
+def test_a_mask_is_the_same_after_a_larger_one_in_inference_mode():
+    def mask():
+        with seeded(HOST, 2):
+            return dropout(torch.ones(999, requires_grad=True), 0.37)
+
+    before = mask()
+    with torch.inference_mode():
+        dropout(torch.ones(3_000_000), 0.37)
+    assert torch.equal(mask(), before)
+
+
 def test_a_mask_depends_on_its_key_and_place_alone():
     def masks(*key):
         with seeded(HOST, *key):
