@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 
 from extrabert.model.config import ACTIVATIONS, BertConfig
@@ -76,7 +75,7 @@ def attend(
     heads = (width // batch.head_size, batch.head_size)
 
     def positioned(fused: Tensor) -> Tensor:
-        return fused if theta is None else torch.cat([rotate(fused[:, :-1], batch.rotation(theta)), fused[:, -1:]], 1)
+        return fused if theta is None else rotate(fused, batch.rotation(theta)[:, :, -fused.shape[1] :])
 
     if not only_read_rows or reach is not None:
         attended = batch.attention(positioned(qkv(hidden).unflatten(1, (3, *heads))), dropout_rate, reach=reach)
@@ -84,6 +83,6 @@ def attend(
 
     query = qkv(hidden.index_select(0, rows), stop=width).unflatten(1, heads)
     if theta is not None:
-        query = rotate(query, batch.rotation(theta)[:, rows])
+        query = rotate(query, batch.rotation(theta)[:, rows, 0])
     key_value = positioned(qkv(hidden, start=width).unflatten(1, (2, *heads)))
     return batch.read_attention(key_value, dropout_rate, query).flatten(1)
