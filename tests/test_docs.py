@@ -104,6 +104,15 @@ def test_the_short_run(example):
     assert "overall" in example("paper/short_run.py", "--minutes", 0.005, "--frozen-layers", 1)
 
 
+def test_the_long_run_and_its_repeat(example):
+    first, again = (example("paper/long_run.py", "--steps", 2, "--frozen-layers", 1) for _ in range(2))
+    assert re.search(r"overall +0\.\d+", again)[0] in first
+
+
+def test_the_main_task_alone_and_protected(example):
+    assert example("paper/main_task.py", "--steps", 2, "--frozen-layers", 1).count("macro_f1") >= 3
+
+
 def test_the_papers_baselines(example):
     assert "cfimdb" in example("paper/sentiment_only.py", "--epochs", 1, "--out", "run")
     assert Path("run/sst5/sst5-test.csv").exists()
