@@ -53,6 +53,9 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ExtrabertError(
-            f'This needs {error.name}. In the folder that you installed extrabert from, run: pip install ".[{extra}]"'
-        ) from error
+        from importlib.metadata import requires  # Slow to import.
+
+        # By their own names, which works whether extrabert came from a wheel, a folder or git.
+        marked = [line.partition(";") for line in requires("extrabert") or ()]
+        packages = " ".join(f'"{package.strip()}"' for package, _, marker in marked if f"'{extra}'" in marker)
+        raise ExtrabertError(f"This needs the {extra} extra. Run: pip install {packages}") from error

@@ -1,7 +1,10 @@
 import runpy
 from importlib.metadata import version
 
+import pytest
+
 import extrabert as eb
+from extrabert.errors import needing_extra
 from tests.support import ROOT, run_python
 
 
@@ -36,3 +39,9 @@ def test_the_version_is_the_installed_one():
 def test_the_api_reference_follows_the_docstrings():
     maker = runpy.run_path(str(ROOT / "docs/make_api.py"))
     assert maker["PAGE"].read_text("utf-8") == maker["page"](), "run python docs/make_api.py"
+
+
+@pytest.mark.parametrize(("extra", "command"), [("xlsx", '"python-calamine>=0.12"'), ("onnx", '"onnx>=1.18" "onnxrun')])
+def test_a_missing_extra_gives_a_command_that_works_in_any_folder(extra, command):
+    with pytest.raises(eb.ExtrabertError, match=f"Run: pip install {command}"), needing_extra(extra):
+        raise ImportError
