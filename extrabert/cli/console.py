@@ -16,6 +16,8 @@ from extrabert.errors import ExtrabertError
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+FOR_ONE_FILE = "A flag holds for every file. To train with each file's own, use a TOML job: see extrabert train --help."
+
 # The library's messages name its keyword arguments. Here the user has flags.
 _KEYWORD = re.compile(
     r"(?<= )(text_pair|text|label_separator|label|format|missing|decimal|encoding|sheet|out|overwrite|resume|device"
@@ -74,8 +76,16 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _column(context: click.Context, parameter: click.Parameter, value: str | None) -> str | int | None:
-    return int(value) if value and value.isdecimal() else value
+def file_option(flag: str, **attributes: Any) -> Decorator:
+    """An option for all of a command's files. Given twice, click would keep the last value in silence."""
+
+    def only_value(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> str | int | None:
+        if len(set(values)) > 1:
+            raise click.UsageError(f"{flag} is given twice. {FOR_ONE_FILE}")
+        value = values[0] if values else None
+        return int(value) if value and value.isdecimal() and attributes.get("metavar") == "COLUMN" else value
+
+    return click.option(flag, multiple=True, callback=only_value, **attributes)
 
 
 def _import(context: click.Context, parameter: click.Parameter, modules: Sequence[str]) -> None:
@@ -110,19 +120,19 @@ hardware_options = together(
     click.option("--precision", help="auto (the default), fp32, bf16, fp16 or, to predict on a CPU, int8."),
 )
 text_options = together(
-    click.option("--text", metavar="COLUMN", callback=_column, help="The texts: a name, or a position from 0."),
-    click.option("--text-pair", metavar="COLUMN", callback=_column, help="The second text of each pair."),
-    click.option(
+    file_option("--text", metavar="COLUMN", help="The texts: a name, or a position from 0."),
+    file_option("--text-pair", metavar="COLUMN", help="The second text of each pair."),
+    file_option(
         "--encoding", help="For a file that is not UTF-8, UTF-16 or Windows-1252, or a pipe that is not UTF-8."
     ),
-    click.option("--sheet", help="The sheet of a workbook that has several."),
-    click.option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),
+    file_option("--sheet", help="The sheet of a workbook that has several."),
+    file_option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),
 )
 label_options = together(
-    click.option("--label", metavar="COLUMN", callback=_column, help="The labels: a name, or a position from 0."),
-    click.option("--label-separator", metavar="CHARACTERS", help="Between the several labels of one text."),
+    file_option("--label", metavar="COLUMN", help="The labels: a name, or a position from 0."),
+    file_option("--label-separator", metavar="CHARACTERS", help="Between the several labels of one text."),
     click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where labels leave it open."),
+    file_option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where labels leave it open."),
 )
 
 

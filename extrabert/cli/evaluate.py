@@ -57,7 +57,7 @@ def _fitting_task(
     from extrabert.multitask.examples import check_examples
 
     require(file != "-" or len(candidates) == 1, "Name the task of standard input with --task.")
-    fitting, reasons = {}, []
+    fitting, reasons = {}, {}
     for name in candidates:
         task = model.task(name)
         try:
@@ -69,8 +69,10 @@ def _fitting_task(
         except InputError as error:
             if len(candidates) == 1:
                 raise
-            reasons.append(f"{name}: {error}")
-    require(fitting, "\n".join([f"{file} fits none of the model's tasks.", *reasons]))
+            reasons[name] = str(error)
+    # What fails alike for every task is the file's own fault.
+    require(fitting or len(set(reasons.values())) > 1, next(iter(reasons.values()), ""))
+    require(fitting, "\n".join([f"{file} fits none of the model's tasks.", *map(": ".join, reasons.items())]))
     # Any text fits a task that needs no labels.
     fitting = {name: split for name, split in fitting.items() if model.tasks[name].needs_labels} or fitting
     by_label = [

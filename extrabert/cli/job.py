@@ -60,7 +60,15 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
             from extrabert.tasks import TASKS
 
             reading = TASKS.find(str(task["kind"])).reading_options() | reading
-        data[name] = read(console.source_of(task.pop("file")), **reading)
+        try:
+            data[name] = read(console.source_of(task.pop("file")), **reading)
+        except InputError as error:
+            if len(described["tasks"]) == 1 or console.with_flags(str(error)) == str(error):
+                raise
+            in_toml = f"In {source}, that is a key of [tasks.{name}], without the dashes."
+            raise InputError(
+                f"{error} {in_toml if source.lower().endswith('.toml') else console.FOR_ONE_FILE}"
+            ) from error
         if "dev" in task:
             dev[name] = read(task.pop("dev"), **{"like": data[name].columns, **reading})
 

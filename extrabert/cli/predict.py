@@ -45,6 +45,7 @@ def predict(
     """Add a model's answers to each row of a file, or of standard input.
 
     Every row and column is kept, in order. Each task adds TASK_prediction and, if it has one, TASK_confidence.
+    A row with no text gets blanks.
     In CSV and TSV, a list is written as JSON, and a text that a spreadsheet would run as a formula gets an apostrophe
     in front.
 
@@ -110,16 +111,22 @@ def _answered(
     """Each row's cells and the columns to add to it, some rows at a time."""
     from extrabert.data.example import in_chunks
 
+    first_blank, blank_rows = None, 0
     for rows in in_chunks(table.rows, _ROWS_AT_A_TIME):
-        answers: dict[str, list[Any]] = {}
+        added: list[dict[str, Any]] = [{} for _ in rows]
+        blank: set[int] = set()
         for columns, tasks in tasks_by_columns.items():
             as_is = any(model.tasks[task].counts_characters for task in tasks)
             examples = [columns.example(table, row, as_is=as_is) for row in rows]
-            answers |= model.predict_all(examples, tasks, confidence=True)
-        added: list[dict[str, Any]] = [{} for _ in rows]
-        for task, part in answers.items():
-            for more, (answer, confidence) in zip(added, part, strict=True):
-                more[f"{task}_prediction"] = answer
-                if confidence is not None:
-                    more[f"{task}_confidence"] = round(confidence, 4)
+            without_text = {at for at, example in enumerate(examples) if not "".join(example.texts).strip()}
+            blank |= without_text
+            for task, answers in model.predict_all(examples, tasks, confidence=True).items():
+                for at, (answer, confidence) in enumerate(answers):
+                    cells = {f"{task}_prediction": answer}
+                    cells |= {} if confidence is None else {f"{task}_confidence": round(confidence, 4)}
+                    added[at] |= dict.fromkeys(cells) if at in without_text else cells
+        if blank:
+            first_blank, blank_rows = first_blank or table.place(rows[min(blank)][0]), blank_rows + len(blank)
         yield [(cells, more) for (_, cells), more in zip(rows, added, strict=True)]
+    if first_blank:
+        table.notes.append(f"Left the answers blank in {blank_rows:,} row(s) with no text, first at {first_blank}.")

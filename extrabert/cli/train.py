@@ -18,7 +18,7 @@ job_options = console.together(
     click.option("--seed", type=int, help="[default: 0]"),
     click.option("--batch-size", type=int, help="Examples in a step, over all tasks.  [default: 32]"),
     click.option("--learning-rate", type=float, help="The encoder's.  [default: suits its width]"),
-    click.option(
+    console.file_option(
         "--kind",
         help="Overrule the guess for every file: classification, regression, multi_label, tagging, "
         "question_answering, masked_lm, next_sentence, or your own.",

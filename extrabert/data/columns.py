@@ -96,7 +96,7 @@ def choose_columns(
     free = {at: bare(name) for at, name in enumerate(table.header) if at not in found.values()}
 
     if text is None:
-        texts = _obvious_texts(table, free, pair_allowed=text_pair is None)
+        texts = _obvious_texts(table, free, pair_allowed=text_pair is None, has_header=isinstance(label, str))
         found |= dict(zip(("text", "text_pair"), texts, strict=False))
     free = {at: name for at, name in free.items() if at not in found.values()}
     if id is None and len(ids := _named(free, IDS)) == 1:
@@ -136,7 +136,7 @@ def _position(table: Table, role: str, column: Column) -> int:
     )
 
 
-def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) -> list[int]:
+def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool, has_header: bool) -> list[int]:
     for first, second in PAIRS if pair_allowed else ():
         if len(pair := _named(free, first) + _named(free, second)) == 2 and free[pair[0]] != free[pair[1]]:
             return pair
@@ -146,7 +146,7 @@ def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool) ->
         # With no usual name to go by, the first row could as well be data, and would be lost as a header.
         doubtful = table.has_title or (table.width == 1 and table.unit == "line" and not table.is_json)
         require(
-            not doubtful and not any(_is_value(table, at) for at in free),
+            (has_header or not doubtful) and not any(_is_value(table, at) for at in free),
             f"{table.name} may have no header: its table starts with {listing(table.header)}. If that is the header, "
             f"name the texts with text=. If not, give positions, as in text=0{', label=1' * (table.width > 1)}. "
             "For plain text to learn a language from, give format='documents'.",

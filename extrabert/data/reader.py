@@ -117,7 +117,9 @@ def examples_of(
         if commas := [spelling for spelling, label in label_of.items() if "," in spelling and label != spelling]:
             notes.append(f"{table.name}: read labels such as {commas[0]!r} as {label_of[commas[0]]!r}.")
     if labels is None and (joined := label_spellings.joined(counts)):
-        notes.append(f"{table.name}: took {joined!r} as one label. If it is several, set the label separator.")
+        notes.append(
+            f"{table.name}: took {joined!r} as one label. If it lists several labels, set the label separator."
+        )
     if merged := label_spellings.merges(label_of):
         notes.append(f"{table.name}: read the labels {'; '.join(merged)}.")
     rows.labels = list(map(label_of.get, rows.labels))

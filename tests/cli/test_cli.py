@@ -68,8 +68,39 @@ def test_predict_keeps_every_row_and_column_and_disarms_formulas(model, tmp_path
     inert = ["'" + text if text[:1] in ("=", "@") else text for text in texts]
     assert [row[:4] for row in written] == [["007", text, "-5", "old"] for text in inert]
     expected = eb.MultiTaskModel.from_pretrained(model).predict("mood", texts, confidence=True)
+    assert written.pop(1)[4:] == ["", ""] and expected.pop(1)
     assert [(row[4], float(row[5])) for row in written] == [(a, pytest.approx(c, abs=1e-2)) for a, c in expected]
     assert "--overwrite" in cli("predict", model, source, "--out", source, status=1).stderr
+
+
+def test_a_row_without_text_gets_no_answer_and_a_note(model):
+    result = cli("predict", model, "--json", input='{"text": "good"}\n{"text": " ", "n": 1}\n{"n": 2}\n')
+    answered = [json.loads(line)["mood_prediction"] is not None for line in result.stdout.splitlines()]
+    assert answered == [True, False, False]
+    assert "2 row(s) with no text" in result.stderr
+
+
+def test_an_option_for_one_of_several_files_leads_to_toml(files):
+    both = [files / "mood.csv", files / "stars.csv"]
+    assert "TOML job" in cli("train", *both, "--label", "feeling", "--label", "score", status=2).stderr
+    assert "TOML job" in cli("train", *both, "--label", "feeling", status=1).stderr
+
+
+def test_evaluate_names_a_fault_of_the_file_itself(model, tmp_path):
+    (tmp_path / "new.csv").write_text("")
+    assert cli("evaluate", model, tmp_path / "new.csv", status=1).stderr.startswith(
+        f"Error: {tmp_path}/new.csv is empty"
+    )
+
+
+def test_a_named_label_settles_the_header_under_a_title(tmp_path):
+    rows = [
+        ("Export of May",),
+        (),
+        ("No", "What they wrote", "Desk"),
+        *((at, e.text, e.label) for at, e in enumerate(moods(9))),
+    ]
+    assert eb.data.read(write_csv(tmp_path / "a.csv", rows), label="Desk").columns["text"] == "What they wrote"
 
 
 def test_predict_json_and_plain_lines(model):
