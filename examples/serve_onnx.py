@@ -1,4 +1,4 @@
-"""Answer with a model that `extrabert export` wrote. This needs only numpy, tokenizers and onnxruntime."""
+"""Answer with a model that `extrabert export` wrote. It needs only: pip install numpy onnxruntime "tokenizers<1"."""
 
 import argparse
 import json
@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 MASKS = ("[MASK]", "<mask>")
+WORDS = pre_tokenizers.Sequence(
+    [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(r"[\p{Han}\p{Hiragana}\p{Katakana}]"), "isolated")]
+)
 
 
 class Server:
@@ -18,13 +21,19 @@ class Server:
         self.tasks = json.loads((folder / "onnx_tasks.json").read_text(encoding="utf-8"))
 
     def predict(self, name: str, inputs: list) -> list:
-        """`inputs` are strings, or tuples of two for a task of pairs."""
+        """`inputs` are strings, or pairs of strings for a task of pairs."""
+        if name not in self.tasks:
+            raise ValueError(f"Unknown task {name!r}. Choose one of {list(self.tasks)}.")
         task = self.tasks[name]
-        if any(isinstance(each, tuple) != bool(task["pairs"]) for each in inputs):
-            raise ValueError(f"The task {name!r} takes {'pairs' if task['pairs'] else 'single texts'}.")
+        inputs = [tuple(each) if isinstance(each, list) else each for each in inputs]
+        forms = [tuple(map(type, each)) if isinstance(each, tuple) else type(each) for each in inputs]
+        if any(form != ((str, str) if task["pairs"] else str) for form in forms):
+            raise ValueError(f"The task {name!r} takes {'pairs of strings' if task['pairs'] else 'single strings'}.")
         if not inputs:
             return []
         batch = self.tokenizer.encode_batch([text for pair in inputs for text in pair] if task["siamese"] else inputs)
+        if task["kind"] in ("tagging", "question_answering", "masked_lm") and any(each.overflowing for each in batch):
+            raise ValueError(f"A text has over {len(batch[0])} tokens, and its end would get no answer. Split it.")
         feed = {
             "input_ids": np.array([encoding.ids for encoding in batch], np.int64),
             "attention_mask": np.array([encoding.attention_mask for encoding in batch], np.int64),
@@ -37,7 +46,7 @@ class Server:
             case "multi_label":
                 return [[task["labels"][at] for at in np.flatnonzero(row >= task["thresholds"])] for row in outputs]
             case "tagging":
-                return [self.tagged_words(*each, task["labels"]) for each in zip(inputs, batch, outputs, strict=True)]
+                return [self.tagged(*each, task) for each in zip(inputs, batch, outputs, strict=True)]
             case "question_answering":
                 return [self.answer(*each, task) for each in zip(inputs, batch, outputs, strict=True)]
             case "masked_lm":
@@ -48,11 +57,29 @@ class Server:
         raise ValueError(f"Add a case that turns the outputs of your kind {task['kind']!r} into answers.")
 
     @staticmethod
-    def tagged_words(text, encoding, chances, labels):
-        words = [word for word in dict.fromkeys(encoding.word_ids) if word is not None]
-        first_tokens = [encoding.word_to_tokens(word)[0] for word in words]
-        texts = [text[slice(*encoding.word_to_chars(word))].strip() for word in words]
-        return list(zip(texts, [labels[index] for index in chances[first_tokens].argmax(1)], strict=True))
+    def tagged(text, encoding, chances, task):
+        """The entities, or for other tags the words. A word's tag is that of its first token."""
+        words, offsets = {}, encoding.offsets
+        for _, (start, end) in WORDS.pre_tokenize_str(text):
+            if tokens := [token for at in range(start, end) if (token := encoding.char_to_token(at)) is not None]:
+                # Byte-level BPE can give the space before a word a token of its own, which is then the first.
+                blank = offsets[tokens[0] - 1]
+                first = tokens[0] - (tokens[0] > 1 and blank[1] == start and text[slice(*blank)] in " ")
+                words[first] = words.get(first, (start,))[0], end
+        found, before, is_open = [], "O", False
+        for token, (start, end) in words.items():
+            tag = task["labels"][chances[token].argmax()]
+            if not task["entities"]:
+                found.append([tag, start, end])
+                continue
+            same = before != "O" and tag[1:] == before[1:]
+            if same and ((is_open and tag[0] in "IEL") or (tag[0] == "I" and start == found[-1][2])):
+                found[-1][2], is_open = end, is_open and tag[0] == "I"
+            elif tag != "O":
+                found.append([tag[2:] or "entity", start, end])
+                is_open = tag[0] in "BI"
+            before = tag
+        return [{"text": text[start:end], "label": label, "start": start, "end": end} for label, start, end in found]
 
     @staticmethod
     def answer(pair, encoding, logits, task):

@@ -116,6 +116,9 @@ class Tagging(LabelledTask):
     def served(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
 
+    def serving_notes(self) -> dict[str, Any]:
+        return super().serving_notes() | {"entities": self._marks_entities}
+
     def describe(self) -> str:
         return f"tagging words with {len(self.labels):,} tags: {listing(self.labels, 100)}"
 

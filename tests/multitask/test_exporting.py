@@ -33,12 +33,16 @@ def test_one_graph_serves_every_kind_without_torch(tiny, tmp_path):
             assert server.predict(name, inputs) == model.predict(name, inputs)
         for name in ("regression", "apart"):
             assert server.predict(name, pairs) == pytest.approx(model.predict(name, pairs), rel=1e-4)
-        tags = [[tag for _, tag in words] for words in server.predict("tagging", texts)]
-        assert tags == model.predict("tagging", [text.split() for text in texts])
+        assert server.predict("tagging", texts) == model.predict("tagging", texts)
         answers = [answer["text"] for answer in model.predict("question_answering", pairs)]
         assert server.predict("question_answering", pairs) == answers
     masked = ["a [MASK] naps [MASK]", "no mask", "[MASK] cat"]
     assert server.predict("masked_lm", masked) == model.predict("masked_lm", masked)
+
+    assert server.predict("next_sentence", [list(PAIRS[0])]) == model.predict("next_sentence", PAIRS[:1])
+    for name, inputs, message in [("tagging", ["cat " * 999], "Split it"), ("tagging", [None], "single strings")]:
+        with pytest.raises(ValueError, match=message):
+            server.predict(name, inputs)
 
     code = (
         "import runpy, sys; runpy.run_path('examples/serve_onnx.py', None, '__main__'); print('torch' in sys.modules)"
@@ -60,6 +64,22 @@ def test_families_export_in_fp32(family, precision, tiny, tmp_path):
     assert model.encoder.precision == precision
     model.encoder.use_precision("fp32")
     np.testing.assert_allclose(Server(tmp_path).predict("x", SHORT + LONG), model.predict("x", SHORT + LONG), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "bpe"])
+@pytest.mark.parametrize("tags", ["O B-a I-a B-b I-b", "O B-a I-a E-a S-a I-b", "noun verb"])
+def test_the_server_finds_the_entities_that_the_task_does(kind, tags):
+    texts = ["O'Neil's cat-flap, in  New York.", "東京でカードを", "cafe\u0301 in\u200b Paris 😀!", " a quiz", ""]
+    tokenizer, task = eb.train_tokenizer(TEXTS + texts[:1], 300, kind), eb.Tagging(tags.split())
+    random = np.random.default_rng(0)
+    for text in texts * 20:
+        encoding, [item] = (
+            tokenizer.backend.encode(text),
+            task.encode([eb.data.Example(text)], tokenizer, labelled=False),
+        )
+        chances = random.random((len(encoding), task.outputs))
+        rows = chances[[start for tokens in item.sequences for start, _ in tokens.spans]]
+        assert [Server.tagged(text, encoding, chances, task.serving_notes())] == task.decode(torch.tensor(rows), [item])
 
 
 def test_a_graph_that_differs_is_not_written(make_model, tmp_path):
