@@ -41,5 +41,6 @@ def compare(files: tuple[str, ...], ways: tuple[str, ...], seeds: int, as_json: 
     with console.resumable():
         comparison = training.compare(strategies=strategies or None, seeds=seeds, **arguments)
     if processes.is_first():
-        content = {"results": list(map(asdict, comparison.results)), "seconds": comparison.seconds}
+        rows = {"results": comparison.results, "overall": comparison.overall()}
+        content = {key: list(map(asdict, part)) for key, part in rows.items()} | {"seconds": comparison.seconds}
         console.show(as_json, content, f"{comparison}\nOpen {Path(arguments['out']) / 'comparison.html'} for a plot.")

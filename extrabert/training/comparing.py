@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,8 @@ def compare(
     sets and is scored on its last weights. The other arguments are those of `train`.
 
     Args:
-        strategies: By the names that the results give them. The default is `{"together": Sum()}`.
+        strategies: By the names that the results give them. The default is `{"together": Sum()}`. A resumed
+            comparison may add more at the end.
         seeds: How many times each run is repeated. A resumed comparison may raise it.
         out: A folder for `comparison.html`, and for what `resume` carries on from.
 
@@ -151,9 +153,15 @@ class _Record:
             stored = checkpoint.read_json(path)
             with checkpoint.reading(path, KeyError, TypeError):
                 require(stored["format_version"] == FORMAT_VERSION, f"Upgrade extrabert to open {path}.")
-                changed = checkpoints.differences(stored["comparison"], identity)
+                earlier = stored["comparison"]
+                kept = dict(islice(identity["strategies"].items(), len(earlier["strategies"])))
+                changed = checkpoints.differences(earlier, identity | {"strategies": kept})
                 require(not changed, f"{self.folder} belongs to another comparison: {changed}. Choose another out=.")
                 self.trials = [Trial(**trial) for trial in stored["trials"]]
+            if list(identity["strategies"]) != list(earlier["strategies"]):
+                # The next trial may no longer be the one that was under way.
+                self._drop_checkpoints()
+                self._save()
         else:
             self._drop_checkpoints()
             self._save()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from extrabert.errors import require_choice
 from extrabert.tasks import Task
 from extrabert.training import page
 from extrabert.training.charts import interval_chart
@@ -18,8 +19,11 @@ ALONE = "alone"
 _PARTS = 10
 _COLUMNS = ["Task", "Trained", "Score", "Spread", "Gain", "Noise", "Verdict"]
 _LEGEND = (
-    "A score is the task's term in the overall score, as a mean over the seeds, and spread is its standard deviation. "
-    "Noise is half the 95% interval of the gain, from the seeds and from the dev set's size."
+    "A score is the task's term in the overall score: by default, accuracy for classes, F1 for entities, "
+    "answers and several labels, and (1 + Pearson) / 2 for numbers, where 0.5 is chance. "
+    "It is a mean over the seeds, and spread is its standard deviation. "
+    "A gain is over training alone, unless its row says otherwise. "
+    "Noise is half its 95% interval, from the seeds and from the dev set's size."
 )
 
 
@@ -36,7 +40,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Result:
-    """One task, trained in one way. `gain` is over training it alone, and is real if it is larger than `noise`."""
+    """One task, or all, trained in one way. A `gain` is real if it is larger than `noise`."""
 
     task: str
     way: str
@@ -62,17 +66,15 @@ class Comparison:
 
     @cached_property
     def results(self) -> list[Result]:
-        results = []
-        for task in self.trials[0].scores:
-            alone = self._scores(task, ALONE)
-            results.append(Result(task, ALONE, float(alone[:, 0].mean()), float(alone[:, 0].std(ddof=1))))
-            for way in (way for way in self.seconds if way != ALONE):
-                together = self._scores(task, way)
-                score, spread = float(together[:, 0].mean()), float(together[:, 0].std(ddof=1))
-                gain, noise = score - float(alone[:, 0].mean()), _noise(together, alone)
-                verdict = "within the noise" if abs(gain) <= noise else "better" if gain > 0 else "worse"
-                results.append(Result(task, way, score, spread, gain, noise, verdict))
-        return results
+        """Each task in each way, against that task alone."""
+        ways = list(self.seconds)
+        return [row for task in self._tasks for row in self._judged(task, [task], ways)]
+
+    def overall(self, against: str = ALONE) -> list[Result]:
+        """The mean of the tasks' scores in each way, with its gain over training alone or over a named strategy."""
+        require_choice("way of training", against, self.seconds)
+        ways = [against, *(way for way in self.seconds if way not in (against, ALONE))]
+        return self._judged("overall" if against == ALONE else f"overall, against {against}", self._tasks, ways)
 
     @cached_property
     def seconds(self) -> dict[str, float]:
@@ -89,14 +91,36 @@ class Comparison:
     def save_html(self, path: str | Path) -> None:
         """Write one self-contained page with the table and a plot. It quotes no texts."""
         gains = {
-            f"{r.task}, {r.way}": (r.gain, r.noise) for r in self.results if r.gain is not None and r.noise is not None
+            f"{r.task}, {r.way}": (r.gain, r.noise) for r in self._shown if r.gain is not None and r.noise is not None
         }
         parts = [
             page.table(_COLUMNS, self._rows()),
             f'<p>{escape(self._times())}</p><p class="aside">{escape(_LEGEND)}</p>',
-            f'<div class="charts"><div>{interval_chart(gains, "gain over training alone")}</div></div>',
+            f'<div class="charts"><div>{interval_chart(gains, "gain")}</div></div>',
         ]
         page.save(page.document("Alone or together", parts), Path(path).expanduser())
+
+    @property
+    def _tasks(self) -> list[str]:
+        return list(self.trials[0].scores)
+
+    @cached_property
+    def _shown(self) -> list[Result]:
+        return self.results + self.overall() + self.overall(self.trials[0].way)[1:]
+
+    def _judged(self, title: str, tasks: Sequence[str], ways: Sequence[str]) -> list[Result]:
+        """The first way is the one that the others are set against."""
+        results, first = list[Result](), [self._scores(task, ways[0]) for task in tasks]
+        for way in ways:
+            scores = [self._scores(task, way) for task in tasks]
+            by_seed = _by_seed(scores)
+            result = Result(title, way, float(by_seed.mean()), float(by_seed.std(ddof=1)))
+            if results:
+                gain, noise = result.score - results[0].score, _noise(scores, first)
+                verdict = "within the noise" if abs(gain) <= noise else "better" if gain > 0 else "worse"
+                result = replace(result, gain=gain, noise=noise, verdict=verdict)
+            results.append(result)
+        return results
 
     def _scores(self, task: str, way: str) -> np.ndarray:
         return np.array([trial.scores[task] for trial in self.trials if trial.way == way and task in trial.scores])
@@ -105,22 +129,27 @@ class Comparison:
         return [
             [r.task, r.way, f"{r.score:.3f}", f"{r.spread:.3f}"]
             + (["", "", ""] if r.gain is None else [f"{r.gain:+.3f}", f"{r.noise:.3f}", r.verdict])
-            for r in self.results
+            for r in self._shown
         ]
 
     def _times(self) -> str:
         return "Time for all tasks: " + ", ".join(f"{way} {time:,.0f} s" for way, time in self.seconds.items()) + "."
 
 
-def _noise(first: np.ndarray, second: np.ndarray) -> float:
-    """Welch's interval, with the jackknife's variance as a third term beside those of the two sets of seeds."""
+def _by_seed(scores: Sequence[np.ndarray]) -> np.ndarray:
+    return np.mean([task[:, 0] for task in scores], 0)
+
+
+def _noise(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> float:
+    """Welch's interval for a mean over tasks. Each one's jackknife adds a term to those of the two sets of seeds."""
     from scipy import stats
 
-    terms = [(scores[:, 0].var(ddof=1) / len(scores), len(scores) - 1) for scores in (first, second)]
-    gains = first[:, 1:].mean(0) - second[:, 1:].mean(0)
-    if not len(gains):
-        return 1.0  # One dev example can show nothing.
-    terms.append((gains.var() * (len(gains) - 1), len(gains) - 1))
+    terms = [(seeds.var(ddof=1) / len(seeds), len(seeds) - 1) for seeds in map(_by_seed, (first, second))]
+    for ours, theirs in zip(first, second, strict=True):
+        gains = (ours[:, 1:].mean(0) - theirs[:, 1:].mean(0)) / len(first)
+        if not len(gains):
+            return 1.0  # One dev example can show nothing.
+        terms.append((gains.var() * (len(gains) - 1), len(gains) - 1))
     variance = sum(term for term, _ in terms)
     if variance < 1e-20:
         return 1e-9

@@ -1,7 +1,9 @@
 import json
+import re
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import extrabert as eb
 from extrabert.data import Example
@@ -30,6 +32,22 @@ def test_noise_is_seldom_called_a_difference_and_a_real_one_is_found():
     assert sum(simulated(rng, 0) != "within the noise" for _ in range(60)) <= 6
     assert {simulated(rng, 0.2) for _ in range(5)} == {"better"}
     assert {simulated(rng, -0.25) for _ in range(5)} == {"worse"}
+
+
+def test_the_overall_score_sets_strategies_against_each_other():
+    def trial(way, seed, **scores):
+        return Trial(way, seed, 1.0, dict.fromkeys(scores, 1), {name: [score] * 11 for name, score in scores.items()})
+
+    means, trials = {"sum": (0.6, 0.8), "mine": (0.7, 0.9)}, []
+    for seed, luck in enumerate([-0.01, 0, 0.01]):
+        trials += [trial(way, seed, a=a + luck, b=b + luck) for way, (a, b) in means.items()]
+        trials += [trial("alone", seed, a=0.7 + luck), trial("alone", seed, b=0.9 + luck)]
+    comparison = Comparison(trials)
+    assert [row.verdict for row in comparison.overall()] == ["", "worse", "within the noise"]
+    _, mine = comparison.overall(against="sum")
+    interval = stats.ttest_ind([0.79, 0.8, 0.81], [0.69, 0.7, 0.71], equal_var=False).confidence_interval()
+    assert (mine.gain - mine.noise, mine.gain + mine.noise) == pytest.approx(interval)
+    assert re.search(r"overall, against sum +mine +0.800 .* better", str(comparison))
 
 
 def test_the_runs_are_those_that_a_user_would_make(tiny, tmp_path):
@@ -69,6 +87,12 @@ def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkey
     assert compare(out=tmp_path, resume=True) == expected
     assert len(steps) == 1 + 2 * (6 + 4 + 3)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["comparison.html", "comparison.json"]
+
+    more = {"together": eb.Sum(), "level": eb.Sum(size_exponent=0.25)}
+    assert [row for row in compare(out=tmp_path, resume=True, strategies=more) if row.way != "level"] == expected
+    assert len(steps) == 1 + 2 * (6 + 4 + 3) + 2 * 6
+    with pytest.raises(eb.InputError, match=r"'size_exponent': 0\.25.*, and is .*'size_exponent': 0\.5"):
+        compare(out=tmp_path, resume=True, strategies=more | {"level": eb.Sum(size_exponent=0.5)})
 
 
 @pytest.mark.parametrize(
