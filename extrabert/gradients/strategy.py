@@ -41,7 +41,10 @@ class Strategy:
         return tempered_steps(sizes, batch_size, self.size_exponent, most_passes)
 
     def loss_weights(self, step: Step) -> dict[str, float]:
-        """The mean over a few examples is noisy, so by default it counts for less. Equal batches all get 1."""
+        """A weight for each task's mean loss, from `step`'s count of examples for each task.
+
+        The mean over a few examples is noisy, so by default it counts for less. Equal batches all get 1.
+        """
         balance = 0 if self.equal_batches else self.balance
         return {name: (count * len(step) / sum(step.values())) ** balance for name, count in step.items()}
 
@@ -51,8 +54,9 @@ class Strategy:
         torch's random numbers are seeded for the step, and are the same in every process.
 
         Args:
-            gram: The (K, K) dot products of those gradients.
-            losses: The K mean losses. In a step that will be skipped they are NaN, and `gram` is the identity.
+            gram: The (K, K) dot products of those gradients, which include `Task.weight` and `loss_weights`.
+            losses: The K mean losses, without either. In a step that will be skipped they are NaN, and `gram` is the
+                identity.
         """
         return gram.new_ones(len(tasks))
 
@@ -60,7 +64,7 @@ class Strategy:
         """Forget any state. The trainer calls this as a run begins."""
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The state that a checkpoint must keep."""
+        """The state that a checkpoint must keep, as tensors only."""
         return {}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:

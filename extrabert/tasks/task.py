@@ -1,8 +1,9 @@
 """The contract of a kind of task."""
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self
@@ -21,6 +22,10 @@ from extrabert.tasks.findings import Finding
 Use = Literal["predict", "score", "train"]
 Answer = tuple[Any, float | None]
 """A prediction and its confidence."""
+
+_NAME_OF_AN_ERROR = re.compile(
+    r"(?!neg)(.*[_ -])?(mae|r?mse|mape|nll|wer|brier|error([_ ]rate)?|loss|perplexity)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +76,7 @@ class Task(ABC):
         head: The recipe for the task's own layers.
         weight: Multiplies the task's loss.
         pairs: Whether the inputs are pairs of texts. By default, the training examples settle it.
-        lower_is_better: The names of the scores that are errors.
+        lower_is_better: The names of the scores that are errors. The usual ones, such as "mae", need no mention.
         needs_labels: False for a kind that learns from plain text.
         takes_words: Whether an input that is a list of strings is a text's words, and not a pair.
         counts_characters: Whether answers hold places in the text, which must then keep its spaces.
@@ -91,6 +96,10 @@ class Task(ABC):
             isinstance(self.weight, Real) and 0 <= float(self.weight) < math.inf,
             f"A task's weight must be a number of at least 0, not {quoted(self.weight)}.",
         )
+        require(
+            isinstance(self.lower_is_better, Collection),
+            "lower_is_better must name scores, as in lower_is_better = ('distance',).",
+        )
         require(not (self.head.siamese and self.pairs is False), "A siamese head needs pairs. Choose another head.")
 
     @property
@@ -104,7 +113,10 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The sum, not the mean, of the rows' losses. The trainer divides it by the whole step's count."""
+        """The sum, not the mean, of the rows' losses. The trainer divides it by the whole step's count.
+
+        `outputs` is (rows, `self.outputs`). `targets` is (rows,) where `target` gives a number, and else (rows, ...).
+        """
 
     @abstractmethod
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
@@ -117,7 +129,11 @@ class Task(ABC):
     def headline(self, scores: Mapping[str, float]) -> float:
         """The task's term in the overall score, from 0 to 1. It is the first score, or 1 / (1 + it) if an error."""
         name, first = next(iter(scores.items()))
-        return 1 / (1 + max(0.0, first)) if name in self.lower_is_better else first
+        return 1 / (1 + max(0.0, first)) if self.is_error(name) else first
+
+    def is_error(self, score: str) -> bool:
+        """Whether less of the named score is better."""
+        return score in self.lower_is_better or _NAME_OF_AN_ERROR.fullmatch(score) is not None
 
     @classmethod
     def reading_options(cls) -> dict[str, Any]:
@@ -188,7 +204,9 @@ class Task(ABC):
         return [None] * len(encoded)
 
     def answer(self, outputs: Tensor, encoded: Sequence[Encoded], **options: Any) -> list[Answer]:
-        return list(zip(self.decode(outputs, encoded, **options), self.confidence(outputs, encoded), strict=True))
+        answers = self.decode(outputs, encoded, **options)
+        require(len(answers) == len(encoded), f"{type(self).__name__}.decode must return one answer for each example.")
+        return list(zip(answers, self.confidence(outputs, encoded), strict=True))
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         """Return a copy with the values that the trained head's outputs for the dev examples settle."""

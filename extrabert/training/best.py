@@ -47,4 +47,4 @@ class Best:
         task, scores = self._model.tasks[self._task], evaluation.scores[self._task]
         if not self._metric:
             return task.headline(scores)
-        return -scores[self._metric] if self._metric in task.lower_is_better else scores[self._metric]
+        return -scores[self._metric] if task.is_error(self._metric) else scores[self._metric]

@@ -12,7 +12,7 @@ from torch import Tensor
 from extrabert import processes
 from extrabert.atomic import committed
 from extrabert.data import Example
-from extrabert.errors import InputError, quoted, require
+from extrabert.errors import InputError, require
 from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder, checkpoint
 from extrabert.multitask import MultiTaskModel, recipes
@@ -99,6 +99,19 @@ class Checkpoints:
         self.save(record["run"] if record else {}, retired=True)
 
 
+def state_of(strategy: Strategy) -> Mapping[str, Tensor]:
+    state, name = strategy.state_dict(), type(strategy).__name__
+    require(
+        isinstance(state, Mapping) and all(isinstance(value, Tensor) for value in state.values()),
+        f"{name}.state_dict must return a flat dict of tensors. Wrap each number or list in torch.tensor.",
+    )
+    require(
+        not state or type(strategy).load_state_dict is not Strategy.load_state_dict,
+        f"{name} saves state that a resumed run would not get back. Give it a load_state_dict.",
+    )
+    return state
+
+
 def identify(
     model: MultiTaskModel, strategy: Strategy, settings: Settings, budget: Budget, feeds: Mapping[str, Feed]
 ) -> Identity:
@@ -140,10 +153,17 @@ def as_stored(identity: Identity) -> Identity:
 
 def differences(earlier: Identity, now: Identity) -> str:
     # Only the earlier keys count: a later release may know more settings than the one that wrote them.
-    changed = [key for key in earlier if now.get(key) != earlier[key]]
-    return "; ".join(
-        f"{key} was {quoted(earlier[key], 200)}, and is {quoted(now.get(key), 200)}" for key in changed[:3]
-    )
+    changed = [_difference(key, earlier[key], now.get(key)) for key in earlier if now.get(key) != earlier[key]]
+    return "; ".join(changed[:3])
+
+
+def _difference(name: str, earlier: Any, now: Any) -> str:
+    """Two long values are shown from just before they part."""
+    was, is_now = repr(earlier), repr(now)
+    shared = next((at for at, pair in enumerate(zip(was, is_now, strict=False)) if pair[0] != pair[1]), 0)
+    if (start := shared - 40) > 100:
+        was, is_now = f"...{was[start:]}", f"...{is_now[start:]}"
+    return f"{name} was {was[:200]}, and is {is_now[:200]}"
 
 
 def _flattened(values: Mapping[str, Any], owner: str) -> Identity:

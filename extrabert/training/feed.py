@@ -70,4 +70,6 @@ def fitted(name: str, task: Task, examples: Sequence[Example]) -> Task:
     checked = list(check_examples({name: task}, examples, "train"))
     require(checked, f"Task {name!r} has no training examples. Give it some, or leave it out of the data.")
     with naming_task(name):
-        return task.fit(checked)
+        task = task.fit(checked)
+        require(isinstance(task, Task), "fit must return the task: `self`, or a copy from dataclasses.replace.")
+    return task

@@ -11,7 +11,6 @@ from extrabert.training.feed import Feed
 from extrabert.training.step import loss_of
 
 
-@torch.no_grad()
 def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
     task = feed.task
     if all(type(part).__module__.startswith("extrabert.") for part in (task, task.head)):
@@ -20,13 +19,27 @@ def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
     if not item.count:
         return
     with hardware.seeded(model.encoder.device, 0):
-        once, twice = (model.eval()({name: [item] * copies})[name] for copies in (1, 2))
+        with torch.no_grad():
+            once, twice = (model.eval()({name: [item] * copies})[name] for copies in (1, 2))
         require(
             type(task).build is not Task.build or once.shape[-1] == task.outputs,
             f"Task {name!r}: its head gives {once.shape[-1]} numbers a row, not the {task.outputs} asked of build.",
         )
-        one, two = loss_of(task, once, [item]), loss_of(task, twice, [item] * 2)
-        require(
-            one.numel() == two.numel() == 1 and not (one.abs() > 1e-6 and torch.isclose(one, two, rtol=1e-2, atol=0)),
-            f"Task {name!r}: loss must return the sum of the rows' losses. Use reduction='sum'.",
-        )
+        # Copies, because a loss may change its outputs in place.
+        one, two = (loss_of(task, o.requires_grad_().clone(), [item] * n) for n, o in [(1, once), (2, twice)])
+
+    def grew(factor: int) -> bool:
+        return bool(one.abs() > 1e-6 and torch.isclose(factor * one, two, rtol=1e-2, atol=0))
+
+    require(
+        one.numel() == two.numel() == 1 and not grew(1),
+        f"Task {name!r}: loss must return the sum of the rows' losses. Use reduction='sum'.",
+    )
+    require(
+        not grew(4),
+        f"Task {name!r}: loss sets every output against every target. Give both one shape, as with outputs[:, 0].",
+    )
+    require(
+        two.requires_grad or two == 0,
+        f"Task {name!r}: loss has no gradient. Compute it from the outputs, without comparing or rounding them.",
+    )

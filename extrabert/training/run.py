@@ -12,7 +12,7 @@ from extrabert.multitask import MultiTaskModel
 from extrabert.training import interrupts
 from extrabert.training.best import Best
 from extrabert.training.callbacks import Callback, Entry
-from extrabert.training.checkpoints import Checkpoints, Identity, differences
+from extrabert.training.checkpoints import Checkpoints, Identity, differences, state_of
 from extrabert.training.dev import Answered, answer_dev
 from extrabert.training.feed import Feed
 from extrabert.training.head_statistics import HeadStatistics
@@ -57,6 +57,8 @@ class Run:
 
     def begin(self, *, resume: bool) -> None:
         """Take up the checkpoint's state, or else the first process's."""
+        if self.checkpoints:
+            state_of(self.strategy)  # State that could not be saved should fail now, and not after an epoch.
         progress = self.checkpoints.progress(self.identity, resume=resume) if self.checkpoints else None
         starts = processes.gather(self.identity | {"the checkpoint's step": progress and progress["curves"]["steps"]})
         for rank, start in enumerate(starts):
@@ -175,7 +177,7 @@ class Run:
         if skips >= MOST_SKIPS_IN_A_ROW or (self.finished and skips == report.steps):
             message = (
                 f"The gradient was not finite in each of the {skips} steps up to step {report.steps}, so training "
-                "stopped. Start again with a lower learning rate or precision='fp32', or check your own loss."
+                "stopped. Start again with a lower learning rate or precision='fp32', or check your own loss or weigh."
             )
             if self.best.weights:
                 self.model.load_state_dict(self.best.weights)
@@ -215,7 +217,7 @@ class Run:
         tensors = {
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
-            "strategy": self.strategy.state_dict(),
+            "strategy": state_of(self.strategy),
             "best": self.best.weights,
         }
         checkpoints.save(self.identity, progress, tensors)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
+import torch
 from torch import nn
 
 import extrabert as eb
@@ -97,3 +98,41 @@ def test_a_kind_that_is_scored_by_an_error_ends_on_its_least(make_model):
 def test_a_loss_that_is_no_sum_is_refused(reduction, make_model):
     with pytest.raises(eb.InputError, match="must return the sum"):
         train(make_model({"x": eb.register_task("length")(Length)(reduction)}), {"x": LENGTHS})
+
+
+@pytest.mark.parametrize(
+    ("method", "mistake", "message"),
+    [
+        ("loss", lambda self, outputs, targets: (outputs - targets).square().sum(), "every output against every"),
+        ("loss", lambda self, outputs, targets: (outputs[:, 0].gt(0).float() - targets).abs().sum(), "no gradient"),
+        ("fit", lambda self, examples: None, "fit must return the task"),
+        ("decode", lambda self, outputs, encoded: [0], "one answer for each example"),
+        ("lower_is_better", True, "must name scores"),
+    ],
+)
+def test_a_mistake_in_a_kind_is_named(method, mistake, message, make_model, monkeypatch):
+    monkeypatch.setattr(Length, method, mistake)
+    with pytest.raises(eb.InputError, match=message):
+        train(make_model({"x": eb.register_task("length")(Length)()}), {"x": Splits(LENGTHS, LENGTHS)})
+
+
+@pytest.mark.parametrize("name", ["mae", "MAE", "dev_rmse", "log loss", "error_rate"])
+def test_an_error_by_a_usual_name_needs_no_mention(name):
+    assert Length().headline({name: 3.0}) == 0.25
+
+
+@pytest.mark.parametrize("name", ["f1", "answer", "gloss", "error_detection_f1", "neg_mae", "negative log loss"])
+def test_other_scores_are_no_errors(name):
+    assert Length().headline({name: 0.9}) == 0.9
+
+
+@pytest.mark.parametrize(("state", "message"), [({"step": 3}, "dict of tensors"), ({"a": torch.ones(1)}, "load_state")])
+def test_a_strategy_whose_state_could_not_come_back_is_refused_at_once(state, message, make_model, tmp_path):
+    class Forgetful(eb.Strategy):
+        def state_dict(self):
+            return state
+
+    model = make_model({"x": eb.Regression()})
+    with pytest.raises(eb.InputError, match=message):
+        eb.MultiTaskTrainer(model, Forgetful()).fit({"x": LENGTHS}, checkpoint=tmp_path)
+    assert model.untrained == {"x"}
