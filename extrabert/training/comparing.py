@@ -2,33 +2,35 @@
 
 import copy
 import math
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from extrabert import processes
-from extrabert.atomic import committed
 from extrabert.errors import listing, quoted, require, require_count
-from extrabert.gradients import Strategy, Sum
-from extrabert.model import BertEncoder, checkpoint
-from extrabert.multitask import MultiTaskModel, recipes
+from extrabert.gradients import Step, Strategy, Sum
+from extrabert.model import BertEncoder
+from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
-from extrabert.training import checkpoints
 from extrabert.training.comparison import ALONE, Comparison, Trial, scores_without_each_part
+from extrabert.training.comparison_record import Record, identify
 from extrabert.training.one_call import DEFAULT_ENCODER
 from extrabert.training.plan import Plan, TaskChoice
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
 from extrabert.training.trainer import MultiTaskTrainer
 
-FORMAT_VERSION = 1
-_RECORD_FILE, PAGE_FILE, _RUN_FOLDER = "comparison.json", "comparison.html", "comparison-checkpoint"
+PAGE_FILE = "comparison.html"
+
+
+class _FullSteps(Strategy):
+    """For a task alone. With a short step at each epoch's end, it would get fewer examples than it had together."""
+
+    def plan(self, sizes: Mapping[str, int], batch_size: int, epoch: int, epochs: int) -> list[Step]:
+        return [{name: batch_size} for name, size in sizes.items() for _ in range(0, size, batch_size)]
 
 
 def compare(
@@ -88,7 +90,7 @@ def compare(
         epochs = plan.choose_epochs(checked.batch_size, encoder.tokenizer)
     budget = Budget(epochs, max_steps)
     processes.join(encoder.device)
-    record = _Record(out, _identify(plan, encoder, strategies, checked, budget), overwrite=overwrite, resume=resume)
+    record = Record(out, identify(plan, encoder, strategies, checked, budget), overwrite=overwrite, resume=resume)
 
     def say(*lines: str) -> None:
         if progress and processes.is_first():
@@ -116,75 +118,9 @@ def compare(
     for seed in range(checked.seed, checked.seed + seeds):
         together = [trial(way, list(plan.tasks), seed, strategy, budget) for way, strategy in strategies.items()]
         steps = {n: max(1, math.ceil(drawn / checked.batch_size)) for n, drawn in together[0].drawn.items()}
-        trials += together + [trial(ALONE, [n], seed, Sum(), Budget(max_steps=steps[n])) for n in together[0].scores]
+        trials += together
+        trials += [trial(ALONE, [n], seed, _FullSteps(), Budget(max_steps=steps[n])) for n in together[0].scores]
     comparison = Comparison(trials)
     if record.folder:
         comparison.save_html(record.folder / PAGE_FILE)
     return comparison
-
-
-def _identify(
-    plan: Plan, encoder: BertEncoder, strategies: Mapping[str, Strategy], settings: Settings, budget: Budget
-) -> checkpoints.Identity:
-    identity = checkpoints.identify_setup(encoder, settings, budget) | {
-        "strategies": {way: [type(each).__name__, each.arguments()] for way, each in strategies.items()},
-        "tasks": [[name, recipes.to_json(task)] for name, task in plan.tasks.items()],
-    }
-    for name, part in plan.splits.items():
-        identity |= checkpoints.identify_data(name, part.train, part.dev)
-    return checkpoints.as_stored(identity)
-
-
-class _Record:
-    """The finished trials, and the checkpoint of the one under way."""
-
-    def __init__(self, out: str | Path | None, identity: checkpoints.Identity, *, overwrite: bool, resume: bool):
-        self.folder, self.identity = None if out is None else Path(out).expanduser(), identity
-        self.trials: list[Trial] = []
-        if self.folder is None:
-            return
-        path = committed(self.folder, _RECORD_FILE)
-        exists = processes.gather(path.exists())[0]
-        require(
-            not exists or resume or overwrite,
-            f"{self.folder} holds a comparison. Carry on with resume=True, or start again with overwrite=True.",
-        )
-        if exists and resume:
-            stored = checkpoint.read_json(path)
-            with checkpoint.reading(path, KeyError, TypeError):
-                require(stored["format_version"] == FORMAT_VERSION, f"Upgrade extrabert to open {path}.")
-                earlier = stored["comparison"]
-                kept = dict(islice(identity["strategies"].items(), len(earlier["strategies"])))
-                changed = checkpoints.differences(earlier, identity | {"strategies": kept})
-                require(not changed, f"{self.folder} belongs to another comparison: {changed}. Choose another out=.")
-                self.trials = [Trial(**trial) for trial in stored["trials"]]
-            if list(identity["strategies"]) != list(earlier["strategies"]):
-                # The next trial may no longer be the one that was under way.
-                self._drop_checkpoints()
-                self._save()
-        else:
-            self._drop_checkpoints()
-            self._save()
-
-    def run_folder(self) -> Path | None:
-        """Numbered, so that a checkpoint that outlives its trial is never taken for the next one's."""
-        return self.folder and self.folder / _RUN_FOLDER / str(len(self.trials))
-
-    def add(self, trial: Trial) -> Trial:
-        self.trials.append(trial)
-        self._save()
-        self._drop_checkpoints()
-        return trial
-
-    def _save(self) -> None:
-        content = {
-            "format_version": FORMAT_VERSION,
-            "comparison": self.identity,
-            "trials": list(map(asdict, self.trials)),
-        }
-        if self.folder:
-            checkpoint.save_folder(self.folder, lambda staging: checkpoint.write_json(staging / _RECORD_FILE, content))
-
-    def _drop_checkpoints(self) -> None:
-        if folder := self.folder:
-            processes.write_once(lambda: shutil.rmtree(folder / _RUN_FOLDER, ignore_errors=True))

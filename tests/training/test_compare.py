@@ -64,6 +64,14 @@ def test_the_runs_are_those_that_a_user_would_make(tiny, tmp_path):
     assert "<svg" in html and "&lt;b&gt;score" in html and "<b>score" not in html
 
 
+def test_a_task_alone_gets_as_many_examples_whatever_its_size(tiny):
+    data = {name: eb.data.Splits(moods(size), moods(5)) for name, size in [("a", 9), ("b", 17)]}
+    together, *alone = eb.compare(data, tiny, 4, seeds=2, batch_size=8, progress=False).trials[:3]
+    assert [0 <= trial.drawn[name] - together.drawn[name] < 8 for trial, name in zip(alone, data, strict=True)] == [
+        True
+    ] * 2
+
+
 def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkeypatch):
     def compare(**options):
         settings = {"batch_size": 8, "checkpoint_minutes": 0, "progress": False, "device": "cpu", "seeds": 2}
@@ -91,6 +99,8 @@ def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkey
     more = {"together": eb.Sum(), "level": eb.Sum(size_exponent=0.25)}
     assert [row for row in compare(out=tmp_path, resume=True, strategies=more) if row.way != "level"] == expected
     assert len(steps) == 1 + 2 * (6 + 4 + 3) + 2 * 6
+    with pytest.raises(eb.InputError, match="in that order"):
+        compare(out=tmp_path, resume=True, strategies=dict(reversed(more.items())))
     with pytest.raises(eb.InputError, match=r"'size_exponent': 0\.25.*, and is .*'size_exponent': 0\.5"):
         compare(out=tmp_path, resume=True, strategies=more | {"level": eb.Sum(size_exponent=0.5)})
 

@@ -1,0 +1,95 @@
+"""What a stopped comparison carries on from."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+
+from extrabert import processes
+from extrabert.atomic import committed
+from extrabert.errors import listing, require
+from extrabert.gradients import Strategy
+from extrabert.model import BertEncoder, checkpoint
+from extrabert.multitask import recipes
+from extrabert.training import checkpoints
+from extrabert.training.comparison import Trial
+from extrabert.training.plan import Plan
+from extrabert.training.schedule import Budget
+from extrabert.training.settings import Settings
+
+FORMAT_VERSION = 1
+_RECORD_FILE, _RUN_FOLDER = "comparison.json", "comparison-checkpoint"
+
+
+def identify(
+    plan: Plan, encoder: BertEncoder, strategies: Mapping[str, Strategy], settings: Settings, budget: Budget
+) -> checkpoints.Identity:
+    for strategy in strategies.values():
+        strategy.reset()  # What an earlier run left in it is no part of what it is.
+    identity = checkpoints.identify_setup(encoder, settings, budget) | {
+        "strategies": {way: [type(each).__name__, each.arguments()] for way, each in strategies.items()},
+        "tasks": [[name, recipes.to_json(task)] for name, task in plan.tasks.items()],
+    }
+    for name, part in plan.splits.items():
+        identity |= checkpoints.identify_data(name, part.train, part.dev)
+    return checkpoints.as_stored(identity)
+
+
+class Record:
+    """The finished trials, and the checkpoint of the one under way."""
+
+    def __init__(self, out: str | Path | None, identity: checkpoints.Identity, *, overwrite: bool, resume: bool):
+        self.folder, self.identity = None if out is None else Path(out).expanduser(), identity
+        self.trials: list[Trial] = []
+        if self.folder is None:
+            return
+        path = committed(self.folder, _RECORD_FILE)
+        exists = processes.gather(path.exists())[0]
+        require(
+            not exists or resume or overwrite,
+            f"{self.folder} holds a comparison. Carry on with resume=True, or start again with overwrite=True.",
+        )
+        if exists and resume:
+            stored = checkpoint.read_json(path)
+            with checkpoint.reading(path, KeyError, TypeError):
+                require(stored["format_version"] == FORMAT_VERSION, f"Upgrade extrabert to open {path}.")
+                earlier = stored["comparison"]
+                kept = dict(islice(identity["strategies"].items(), len(earlier["strategies"])))
+                changed = checkpoints.differences(earlier, identity | {"strategies": kept})
+                require(not changed, f"{self.folder} belongs to another comparison: {changed}. Choose another out=.")
+                require(
+                    list(kept) == list(earlier["strategies"]),
+                    f"{self.folder} has the strategies {listing(earlier['strategies'])}. Give them in that order.",
+                )
+                self.trials = [Trial(**trial) for trial in stored["trials"]]
+            if list(identity["strategies"]) != list(earlier["strategies"]):
+                # The next trial may no longer be the one that was under way.
+                self._drop_checkpoints()
+                self._save()
+        else:
+            self._drop_checkpoints()
+            self._save()
+
+    def run_folder(self) -> Path | None:
+        """Numbered, so that a checkpoint that outlives its trial is never taken for the next one's."""
+        return self.folder and self.folder / _RUN_FOLDER / str(len(self.trials))
+
+    def add(self, trial: Trial) -> Trial:
+        self.trials.append(trial)
+        self._save()
+        self._drop_checkpoints()
+        return trial
+
+    def _save(self) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "comparison": self.identity,
+            "trials": list(map(asdict, self.trials)),
+        }
+        if self.folder:
+            checkpoint.save_folder(self.folder, lambda staging: checkpoint.write_json(staging / _RECORD_FILE, content))
+
+    def _drop_checkpoints(self) -> None:
+        if folder := self.folder:
+            processes.write_once(lambda: shutil.rmtree(folder / _RUN_FOLDER, ignore_errors=True))
