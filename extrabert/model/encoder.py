@@ -1,5 +1,6 @@
 """The BERT encoder that every task shares."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -201,18 +202,26 @@ class BertEncoder(nn.Module):
 
     def forward(self, batch: PackedBatch, depth: int | None = None) -> Tensor:
         """Return one fp32 vector for each span of the batch's sequences, in order, after all layers or `depth`."""
-        layers = list(self.layers)[:depth]
         with self.autocast():
-            hidden = self.embeddings(batch)
-            for layer in layers[:-1]:
-                if self.activation_checkpointing and torch.is_grad_enabled():
-                    hidden = recomputed(layer, hidden, batch, use_reentrant=False)
-                else:
-                    hidden = layer(hidden, batch)
-            rows = layers[-1](hidden, batch, only_read_rows=True) if layers else hidden[batch.read_rows]
-            if len(layers) == len(self.layers):
-                rows = self.final_norm(rows)
+            # Only the newest state is held, so that prediction's memory does not grow with the depth.
+            [rows] = deque(self.states(batch, depth, only_read_rows=True), maxlen=1)
         return batch.pool(rows.float())
+
+    def states(self, batch: PackedBatch, depth: int | None = None, *, only_read_rows: bool) -> Iterator[Tensor]:
+        """Yield the embeddings, then each layer's output. The last has every row, or only those that heads read."""
+        layers = list(self.layers)[:depth]
+        hidden = self.embeddings(batch)
+        for layer in layers:
+            yield hidden
+            if layer is layers[-1]:
+                hidden = layer(hidden, batch, only_read_rows)
+            elif self.activation_checkpointing and torch.is_grad_enabled():
+                hidden = recomputed(layer, hidden, batch, use_reentrant=False)
+            else:
+                hidden = layer(hidden, batch)
+        if only_read_rows and not layers:
+            hidden = hidden[batch.read_rows]
+        yield self.final_norm(hidden) if len(layers) == len(self.layers) else hidden
 
     def read(self, sequences: Sequence[Tokens], depth: int | None = None) -> Tensor:
         """As `forward`, but for any number of sequences: without gradients, it takes as many passes as they need."""

@@ -84,10 +84,7 @@ def token_vectors(encoder: "BertEncoder", texts: Iterable[Input]) -> list[TokenV
     for members in encoder.passes(sequences):
         batch = encoder.pack([sequences[index] for index in members])
         with encoder.autocast():
-            states = [encoder.embeddings(batch)]
-            for layer in encoder.layers:
-                states.append(layer(states[-1], batch))
-            states[-1] = encoder.final_norm(states[-1])
+            states = list(encoder.states(batch, only_read_rows=False))
         lengths = [len(sequences[index]) for index in members]
         parts = torch.stack(states).float()[:, : sum(lengths)].split(lengths, 1)
         found |= {index: part.numpy(force=True).copy() for index, part in zip(members, parts, strict=True)}

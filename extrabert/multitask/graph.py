@@ -36,10 +36,8 @@ class Graph(nn.Module):
             rows,
             encoder.width // encoder.config.num_attention_heads,
         )
-        hidden = encoder.embeddings(batch)
-        for layer in encoder.layers:
-            hidden = layer(hidden, batch, only_first and layer is encoder.layers[-1])
-        hidden = encoder.final_norm(hidden).unflatten(0, (texts, 1 if only_first else length))
+        *_, hidden = encoder.states(batch, only_read_rows=only_first)
+        hidden = hidden.unflatten(0, (texts, 1 if only_first else length))
 
         outputs = []
         for name, task in self.tasks.items():

@@ -1,6 +1,6 @@
 """The gradient of one optimiser step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,8 @@ from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks import Encoded, Task
 from extrabert.training.splitting import Batch, default_tokens_per_pass, micro_batches, share
+
+Losses = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -41,31 +43,44 @@ def compute_gradients(
     """
     device = model.encoder.device
     counts = {name: count for name, items in batch.items() if (count := sum(item.count for item in items))}
-    losses = dict.fromkeys(counts, torch.zeros((), device=device))
+    if not counts:
+        return Measured([], torch.zeros(0, device=device))
     balance = strategy.loss_weights({name: len(batch[name]) for name in counts})
     loss_weights = {name: model.tasks[name].weight * balance[name] for name in counts}
     mine = share(batch, processes.rank(), processes.count())
     longest = max((item.length for _, item in mine), default=0)
     budget = tokens_per_pass or default_tokens_per_pass(model.encoder, longest)
 
-    def accumulate(tasks: Sequence[str], group: int) -> None:
+    def accumulate(tasks: Sequence[str], group: int) -> Losses:
+        """Add these tasks' gradients to `grad`, and return this process's part of their mean losses."""
+        losses = dict.fromkeys(tasks, torch.zeros((), device=device))
         for index, part in enumerate(micro_batches([item for item in mine if item[0] in tasks], budget)):
             with hardware.seeded(device, *key, processes.rank(), group, index):
                 for name, loss in _backward(model, part, counts, loss_weights, loss_scale).items():
                     losses[name] = losses[name] + loss
+        return losses
 
     tasks = list(counts)
-    shared = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
-    if not tasks:
-        return Measured([], torch.zeros(0, device=device))
-    if not (shared and (strategy.needs_task_gradients or want_gram)):
-        accumulate(tasks, 1)
-        return Measured(tasks, _add_up_over_processes(model, losses))
+    if (strategy.needs_task_gradients or want_gram) and not model.encoder.frozen:
+        return _weigh_apart(model, strategy, tasks, accumulate, loss_scale, key)
+    return Measured(tasks, _add_up_over_processes(model, accumulate(tasks, 1)))
 
+
+def _weigh_apart(
+    model: MultiTaskModel,
+    strategy: Strategy,
+    tasks: list[str],
+    accumulate: Callable[[Sequence[str], int], Losses],
+    loss_scale: Tensor | float,
+    key: Sequence[int],
+) -> Measured:
+    """Give each task's encoder gradient a row of a matrix, and leave the strategy's sum of the rows in `grad`."""
+    device = model.encoder.device
+    shared = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
     task_gradients = torch.empty(len(tasks), sum(parameter.numel() for parameter in shared), device=device)
-    reached = np.zeros(len(shared), bool)
+    reached, losses = np.zeros(len(shared), bool), Losses()
     for index, name in enumerate(tasks):
-        accumulate([name], index + 1)
+        losses |= accumulate([name], index + 1)
         reached |= [parameter.grad is not None for parameter in shared]
         _take_gradients(shared, task_gradients[index])
     processes.add_up(task_gradients)
@@ -94,7 +109,7 @@ def _backward(
     counts: Mapping[str, int],
     weights: Mapping[str, float],
     loss_scale: Tensor | float,
-) -> dict[str, Tensor]:
+) -> Losses:
     """One pass: add its examples' part of the gradient to `grad`, and return their part of each task's mean loss."""
     outputs = model(batch)
     losses = {name: loss_of(model.tasks[name], outputs[name], items) / counts[name] for name, items in batch.items()}
@@ -102,7 +117,7 @@ def _backward(
     return {name: loss.detach() for name, loss in losses.items()}
 
 
-def _add_up_over_processes(model: MultiTaskModel, losses: Mapping[str, Tensor]) -> Tensor:
+def _add_up_over_processes(model: MultiTaskModel, losses: Losses) -> Tensor:
     """Sum the losses, and whatever gradients any process holds in `grad`, in one message."""
     stacked = torch.stack(list(losses.values()))
     if processes.count() == 1:
