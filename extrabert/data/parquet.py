@@ -21,8 +21,16 @@ def read_parquet(name: str, file: IO[bytes]) -> Table:
             require(size <= limits.UNPACKED_BYTES, limits.too_large(name))
             header.extend(parquet.schema_arrow.names)
             for batch in parquet.iter_batches(batch_size=8192):
-                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+                yield from zip(*map(_values, batch.columns), strict=True)
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{name} is not a whole Parquet file ({error}). Save or download it again.") from error
 
     return Table(name, header, enumerate(map(list, rows()), 1), "row")
+
+
+def _values(column: Any) -> list[Any]:
+    try:
+        return column.to_pylist()
+    except ValueError:
+        # Python's own types cannot hold nanoseconds.
+        return column.cast("string").to_pylist()

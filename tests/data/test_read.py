@@ -13,6 +13,7 @@ import pytest
 
 import extrabert as eb
 from extrabert.data import Example, limits, read
+from tests.support import run_python
 
 CLEAN = 'id,text,label\n1,"Café, déjà payé",Billing\n2,"It said ""no""\nand closed",Account\n3,Where is £5?,Billing\n'
 EXPECTED = [
@@ -398,3 +399,13 @@ def test_real_files(real_data, name, options, rows, classes):
 def test_valid_utf8_is_never_read_as_another_encoding(mark, tmp_path):
     (tmp_path / "a.csv").write_bytes(f"text,label\nNA NN O {mark} X O,B-PER\n".encode())
     assert read(tmp_path / "a.csv")[0].text == f"NA NN O {mark} X O"
+
+
+def test_parquet_with_nanoseconds_needs_no_pandas(tmp_path):
+    times = pyarrow.array([1, 2], pyarrow.timestamp("ns"))
+    pyarrow.parquet.write_table(
+        pyarrow.table({"text": ["a", "b"], "label": [0, 1], "at": times}), tmp_path / "a.parquet"
+    )
+    (tmp_path / "pandas.py").write_text("raise ImportError")
+    code = "import sys; sys.path.insert(0, sys.argv[1]); import extrabert as eb; print(len(eb.data.read(sys.argv[2])))"
+    assert run_python(code, tmp_path, tmp_path / "a.parquet").strip() == "2"
