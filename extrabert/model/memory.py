@@ -8,9 +8,9 @@ from functools import cache
 
 import torch
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 _LAYER_BYTES = 33_000_000
-_NO_LIMIT = 2**31 - 1
+_USUAL_MMAP_MAX = 65536
 
 
 @cache
@@ -26,11 +26,12 @@ def keeping_all_freed_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_THRESHOLD, _NO_LIMIT)
+    libc.mallopt(_MMAP_MAX, 0)
     libc.mallopt(_TRIM_THRESHOLD, -1)
     try:
         yield
     finally:
+        libc.mallopt(_MMAP_MAX, _USUAL_MMAP_MAX)
         # The limits that `keep_freed_memory` leads to.
         libc.mallopt(_MMAP_THRESHOLD, _LAYER_BYTES)
         libc.mallopt(_TRIM_THRESHOLD, 2 * _LAYER_BYTES)
