@@ -32,8 +32,10 @@ class Server:
         if not inputs:
             return []
         batch = self.tokenizer.encode_batch([text for pair in inputs for text in pair] if task["siamese"] else inputs)
-        if task["kind"] in ("tagging", "question_answering", "masked_lm") and any(each.overflowing for each in batch):
-            raise ValueError(f"A text has over {len(batch[0])} tokens, and its end would get no answer. Split it.")
+        window = min(len(batch[0]), task.get("window", len(batch[0])))
+        too_long = window < len(batch[0]) or any(each.overflowing for each in batch)
+        if too_long and task["kind"] in ("tagging", "question_answering", "masked_lm"):
+            raise ValueError(f"A text has over {window} tokens, which is more than one window. Split it.")
         feed = {
             "input_ids": np.array([encoding.ids for encoding in batch], np.int64),
             "attention_mask": np.array([encoding.attention_mask for encoding in batch], np.int64),

@@ -132,7 +132,7 @@ class QuestionAnswering(Task):
         return {"f1": fmean(f1 for f1, _ in each), "exact_match": fmean(exact for _, exact in each)}
 
     def serving_notes(self) -> dict[str, Any]:
-        return {"unanswerable": bool(self.unanswerable), "longest_answer": self.longest_answer}
+        return {"unanswerable": bool(self.unanswerable), "longest_answer": self.longest_answer, "window": self.window}
 
     def describe(self) -> str:
         return "answering questions from a passage" + ", or saying that it has no answer" * bool(self.unanswerable)

@@ -23,9 +23,8 @@ Use = Literal["predict", "score", "train"]
 Answer = tuple[Any, float | None]
 """A prediction and its confidence."""
 
-_NAME_OF_AN_ERROR = re.compile(
-    r"(?!neg)(.*[_ -])?(mae|r?mse|mape|nll|wer|brier|error([_ ]rate)?|loss|perplexity)", re.IGNORECASE
-)
+_ERRORS = "mae|n?r?msl?e|[sw]?mape|nll|wer|brier|error([_ ]?rate)?|(log)?loss|perplexity"
+_NAME_OF_AN_ERROR = re.compile(rf"(?!(?i:neg))(.*[_ -]|.*[a-z](?=[A-Z]))?(?i:{_ERRORS})")
 
 
 @dataclass(frozen=True, slots=True)

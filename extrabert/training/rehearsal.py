@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from extrabert.errors import require
+from extrabert.heads import TaskHead
 from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks import Task
@@ -13,7 +14,7 @@ from extrabert.training.step import loss_of
 
 def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
     task = feed.task
-    if all(type(part).__module__.startswith("extrabert.") for part in (task, task.head)):
+    if _is_built_in(task):
         return
     item = task.augment(feed.encoded_train[0], np.random.default_rng(0))
     if not item.count:
@@ -43,3 +44,8 @@ def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
         two.requires_grad or two == 0,
         f"Task {name!r}: loss has no gradient. Compute it from the outputs, without comparing or rounding them.",
     )
+
+
+def _is_built_in(part: Task | TaskHead) -> bool:
+    heads = [value for value in vars(part).values() if isinstance(value, TaskHead)]
+    return type(part).__module__.startswith("extrabert.") and all(map(_is_built_in, heads))

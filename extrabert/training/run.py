@@ -57,8 +57,6 @@ class Run:
 
     def begin(self, *, resume: bool) -> None:
         """Take up the checkpoint's state, or else the first process's."""
-        if self.checkpoints:
-            state_of(self.strategy)  # State that could not be saved should fail now, and not after an epoch.
         progress = self.checkpoints.progress(self.identity, resume=resume) if self.checkpoints else None
         starts = processes.gather(self.identity | {"the checkpoint's step": progress and progress["curves"]["steps"]})
         for rank, start in enumerate(starts):
@@ -117,6 +115,8 @@ class Run:
         finite = self.optimizer.update(self.schedule.progress(report.steps + 0.5, report.seconds))
         self.statistics.settle(measured.tasks, finite)
         report.steps += 1
+        if self.checkpoints:
+            state_of(self.strategy)  # State that could not be saved should fail as it arises, and not after an epoch.
         self.meter.add(report.steps, measured, with_cosines=with_cosines)
 
         signal = self._agree()

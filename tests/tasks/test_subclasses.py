@@ -116,7 +116,9 @@ def test_a_mistake_in_a_kind_is_named(method, mistake, message, make_model, monk
         train(make_model({"x": eb.register_task("length")(Length)()}), {"x": Splits(LENGTHS, LENGTHS)})
 
 
-@pytest.mark.parametrize("name", ["mae", "MAE", "dev_rmse", "log loss", "error_rate"])
+@pytest.mark.parametrize(
+    "name", ["mae", "MAE", "dev_rmse", "log loss", "error_rate", "logloss", "sMAPE", "MeanAbsoluteError"]
+)
 def test_an_error_by_a_usual_name_needs_no_mention(name):
     assert Length().headline({name: 3.0}) == 0.25
 
@@ -129,10 +131,16 @@ def test_other_scores_are_no_errors(name):
 @pytest.mark.parametrize(("state", "message"), [({"step": 3}, "dict of tensors"), ({"a": torch.ones(1)}, "load_state")])
 def test_a_strategy_whose_state_could_not_come_back_is_refused_at_once(state, message, make_model, tmp_path):
     class Forgetful(eb.Strategy):
-        def state_dict(self):
-            return state
+        steps = 0
 
-    model = make_model({"x": eb.Regression()})
+        def loss_weights(self, step):
+            self.steps += 1
+            return super().loss_weights(step)
+
+        def state_dict(self):
+            return state if self.steps else {}
+
+    model, strategy = make_model({"x": eb.Regression()}), Forgetful()
     with pytest.raises(eb.InputError, match=message):
-        eb.MultiTaskTrainer(model, Forgetful()).fit({"x": LENGTHS}, checkpoint=tmp_path)
-    assert model.untrained == {"x"}
+        eb.MultiTaskTrainer(model, strategy, batch_size=4).fit({"x": LENGTHS}, checkpoint=tmp_path)
+    assert strategy.steps == 1
