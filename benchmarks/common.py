@@ -13,6 +13,13 @@ import torch
 import extrabert as eb
 
 SMALL = "google/bert_uncased_L-2_H-128_A-2"
+FAMILIES = [
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    "answerdotai/ModernBERT-base",
+]
 
 
 def data_folder() -> Path:

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import ours
 import peer_kinds
 import peers
-from common import data_folder, hardware, paper_data, paper_tasks, random_bert_base
+from common import FAMILIES, data_folder, hardware, paper_data, paper_tasks, random_bert_base
 from race import race
 
 import extrabert as eb
@@ -106,6 +106,27 @@ def kinds(setup, tokenizer):
             race(f"Predict {kind}, {title}", sides, size * len(batches), setup.repeats)
 
 
+def families(setup, tokenizer):
+    """Each has its own checkpoint, whatever `--encoder` is."""
+    data = paper_data()["paraphrase"]
+    tasks = {"paraphrase": eb.Classification(data.labels)}
+    pairs = [example.input for example in data.dev[: 128 * setup.scale]]
+    for name in FAMILIES:
+        its, tokenizer = replace(setup, folder=name), eb.BertEncoder.from_pretrained(name).tokenizer
+        batches = {"paraphrase": sorted_batches(data.train[:8000], tokenizer, 2 * setup.scale, 32)}
+        sides = {"extrabert": ours.train, "transformers": peers.train}
+        contenders = {side: partial(job, its, tasks, batches) for side, job in sides.items()}
+        race(f"Train {name}", contenders, 64 * setup.scale, setup.repeats)
+        with tempfile.TemporaryDirectory() as scorer:
+            its = replace(its, scorer=scorer)
+            peers.save_scorer(its, onnx=False)
+            contenders = {
+                "extrabert": partial(ours.score_pairs, its, [pairs]),
+                "transformers": partial(peers.score_pairs, its, [pairs], "transformers"),
+            }
+            race(f"Predict with {name}", contenders, len(pairs), setup.repeats)
+
+
 def _examples_by_kind():
     """Short and long ones. The long ones have about 200 to 400 tokens, and so fit one window."""
     folder = data_folder()
@@ -134,7 +155,7 @@ def _without_outputs(contender):
     return lambda: job() is None
 
 
-JOBS = {job.__name__: job for job in (train, serve, embed, kinds)}
+JOBS = {job.__name__: job for job in (train, serve, embed, kinds, families)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
