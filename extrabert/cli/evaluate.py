@@ -67,8 +67,6 @@ def _fitting_task(
             list(check_examples({name: task}, examples, "score"))
             fitting[name] = examples
         except InputError as error:
-            if len(candidates) == 1:
-                raise
             reasons[name] = str(error)
     # What fails alike for every task is the file's own fault.
     require(fitting or len(set(reasons.values())) > 1, next(iter(reasons.values()), ""))

@@ -29,7 +29,7 @@ class _LongMask:
 
     def __init__(self, rate: float, dtype: torch.dtype) -> None:
         # bf16 rounds the scale. The share that is kept follows it, so that the mean stays 1.
-        self.scale = torch.tensor(1 / (1 - rate) if rate < 1 else 0, dtype=dtype).item()
+        self.scale = torch.tensor(1 / (1 - rate), dtype=dtype).item()
         self.drawn = torch.empty(0, dtype=dtype)
 
     def first(self, count: int) -> Tensor:
