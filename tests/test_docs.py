@@ -95,9 +95,24 @@ def test_a_phase_of_the_paper(phase, example):
     assert re.fullmatch(r"id,prediction\nt,[01]\nt,[01]\n", Path("run/sentiment-test.csv").read_text())
 
 
-@pytest.mark.parametrize(("name", "runs"), [("ablations", 11), ("phase6_causes", 3)])
+@pytest.mark.parametrize(("name", "runs"), [("ablations", 11), ("phase6_causes", 4)])
 def test_a_study_runs_each_variant(name, runs, example):
     assert len(re.findall(r"overall +0\.\d+", example(f"paper/{name}.py", "--epochs", 8, "--share", 0.5))) == runs
+
+
+def test_a_phase_on_a_budget(example):
+    example("paper/phase4.py", "--epochs", 1, "--examples", 4, 8, 12, "--batch-size", 4, "--out", "run")
+    assert json.loads(Path("run/checkpoint/checkpoint.json").read_text())["progress"]["curves"]["steps"] == 6
+
+
+def test_phase_6_is_watched_as_sentiment_runs_out(example):
+    printed = example("paper/phase6_causes.py", "--epochs", 1, "--examples", 12, 20, 20, "--batch-size", 12)
+    assert printed.count("Sentiment at step 3, when it has run out") == 3
+    assert printed.count("with batch norm's statistics taken again") == 3
+
+
+def test_long_reviews(example):
+    assert "accuracy" in example("paper/long_reviews.py", ".", "--frozen-layers", 1)
 
 
 def test_the_short_run(example):

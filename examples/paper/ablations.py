@@ -21,9 +21,11 @@ defaults = {
 def run(title, tasks=(), data=usual, averaged=False, **settings):
     model = experiment.model(defaults | dict(tasks))
     callbacks = [ideas.Averaging(model)] if averaged else []
-    trainer = eb.MultiTaskTrainer(model, seed=experiment.options.seed, keep_best=None, callbacks=callbacks, **settings)
+    options = experiment.options
+    settings |= {"seed": options.seed, "batch_size": options.batch_size, "keep_best": None, "callbacks": callbacks}
+    trainer = eb.MultiTaskTrainer(model, **settings)
     # Equal steps, so that more data is not also more training.
-    steps = (experiment.options.epochs or 2) * sum(len(splits.train) for splits in usual.values()) // 32 + 1
+    steps = (options.epochs or 2) * sum(len(splits.train) for splits in usual.values()) // options.batch_size + 1
     report = trainer.fit({name: splits.train for name, splits in data.items()}, max_steps=steps)
     print(f"{title} ({report.seconds:.0f} s)\n{model.evaluate_all(usual)}", flush=True)
 

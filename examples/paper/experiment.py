@@ -3,6 +3,7 @@
 import argparse
 import csv
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import extrabert as eb
@@ -17,6 +18,9 @@ class Experiment:
         parser.add_argument("--frozen", action="store_true", help="train only the heads, at a rate of 1e-3")
         parser.add_argument("--epochs", type=int, help="instead of the paper's")
         parser.add_argument("--share", type=float, default=1, help="of each training set")
+        parser.add_argument("--examples", type=int, nargs=3, help="the most for sentiment, paraphrase and similarity")
+        parser.add_argument("--dev-examples", type=int, help="the most to score each task on")
+        parser.add_argument("--batch-size", type=int, default=32)
         parser.add_argument("--rate-factor", type=float, default=1, help="a small encoder needs 10 or more")
         parser.add_argument("--seed", type=int, default=0)
         parser.add_argument(
@@ -26,24 +30,31 @@ class Experiment:
 
     def load(self, loader, subfolder: str = "cs224n") -> Splits:
         splits = loader(self.options.folder and self.options.folder / subfolder)
-        train = random.Random(0).sample(list(splits.train), round(self.options.share * len(splits.train)))
-        return Splits(train, splits.dev, splits.test, splits.labels)
+        train = sample(splits.train, round(self.options.share * len(splits.train)))
+        dev = sample(splits.dev, self.options.dev_examples) if self.options.dev_examples else splits.dev
+        return Splits(train, dev, splits.test, splits.labels)
 
     def three_tasks(self, *, snli: bool = False) -> dict[str, Splits]:
         sts = self.load(eb.data.stsb)
         if snli:
             sts = Splits(sts.train + self.load(eb.data.snli_similarity, "snli").train, sts.dev, sts.test)
-        return {"sentiment": self.load(eb.data.sst5), "paraphrase": self.load(eb.data.quora), "similarity": sts}
+        data = {"sentiment": self.load(eb.data.sst5), "paraphrase": self.load(eb.data.quora), "similarity": sts}
+        for name, most in zip(data, self.options.examples or (), strict=False):
+            data[name] = replace(data[name], train=sample(data[name].train, most))
+        return data
 
     def model(self, tasks, **loading) -> eb.MultiTaskModel:
         encoder = eb.BertEncoder.from_pretrained(self.options.encoder, frozen=self.options.frozen, **loading)
         return eb.MultiTaskModel(encoder, tasks, seed=self.options.seed)
 
-    def run(self, tasks, data, strategy, epochs: int, learning_rate: float, trained=None) -> eb.MultiTaskModel:
+    def run(
+        self, tasks, data, strategy, epochs: int, learning_rate: float, trained=None, watcher=None
+    ) -> eb.MultiTaskModel:
         """Train the `trained` tasks, or all, and score all. The paper has one constant rate, and no clipping."""
         options, model = self.options, self.model(tasks)
         rate = 1e-3 if options.frozen else learning_rate * options.rate_factor
         settings = {"learning_rate": rate, "head_learning_rate": rate, "warmup": 0, "decay": "constant"}
+        settings |= {"batch_size": options.batch_size, "callbacks": [watcher(model)] if watcher else []}
         eb.MultiTaskTrainer(model, strategy, seed=options.seed, clip_norm=None, **settings).fit(
             {name: data[name] for name in trained or data},
             options.epochs or epochs,
@@ -56,6 +67,10 @@ class Experiment:
             for name, splits in data.items():
                 write_predictions(model, name, splits.test, options.out / f"{name}-test.csv")
         return model
+
+
+def sample(examples, most: int) -> list:
+    return random.Random(0).sample(list(examples), min(most, len(examples)))
 
 
 def write_predictions(model: eb.MultiTaskModel, task: str, examples, path: Path) -> None:

@@ -7,7 +7,10 @@ import extrabert as eb
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", help="the CS224N files")
 parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
+parser.add_argument("--frozen-layers", type=int, default=8)
 options = parser.parse_args()
 
 reviews = eb.data.cfimdb(options.folder)
-print(eb.train({"reviews": reviews}, options.encoder, epochs=1, batch_size=8, frozen_layers=8).report)
+print(
+    eb.train({"reviews": reviews}, options.encoder, epochs=1, batch_size=8, frozen_layers=options.frozen_layers).report
+)
