@@ -20,8 +20,8 @@ FOR_ONE_FILE = "A flag holds for every file. To train with each file's own, use 
 
 # The library's messages name its keyword arguments. Here the user has flags.
 _KEYWORD = re.compile(
-    r"(?<= )(text_pair|text|label_separator|label|format|missing|decimal|encoding|sheet|out|overwrite|resume|device"
-    r"|precision)="
+    r"(?<= )(text_pair|text|label_separator|labels|label|format|missing|decimal|encoding|sheet|out|overwrite|resume"
+    r"|device|precision)="
 )
 
 
@@ -79,10 +79,12 @@ def together(*decorators: Decorator) -> Decorator:
 def file_option(flag: str, **attributes: Any) -> Decorator:
     """An option for all of a command's files. Given twice, click would keep the last value in silence."""
 
-    def only_value(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> str | int | None:
+    def only_value(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> Any:
         if len(set(values)) > 1:
             raise click.UsageError(f"{flag} is given twice. {FOR_ONE_FILE}")
         value = values[0] if values else None
+        if value is not None and attributes.get("metavar") == "NAME,NAME...":
+            return [name.strip() for name in value.split(",")]
         return int(value) if value and value.isdecimal() and attributes.get("metavar") == "COLUMN" else value
 
     return click.option(flag, multiple=True, callback=only_value, **attributes)
@@ -130,6 +132,9 @@ text_options = together(
 )
 label_options = together(
     file_option("--label", metavar="COLUMN", help="The labels: a name, or a position from 0."),
+    file_option(
+        "--labels", metavar="NAME,NAME...", help="All the labels. In a list, a number is a position among them."
+    ),
     file_option("--label-separator", metavar="CHARACTERS", help="Between the several labels of one text."),
     click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),
     file_option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where labels leave it open."),

@@ -62,7 +62,9 @@ def _fitting_task(
         task = model.task(name)
         try:
             # The task's own spellings keep apart the labels that reading would merge.
-            own: dict[str, Any] = {"labels": getattr(task, "labels", None), "like": model.columns.get(name)}
+            # They go as a set, because a file may number them in another order.
+            labels = getattr(task, "labels", None)
+            own: dict[str, Any] = {"labels": labels and frozenset(labels), "like": model.columns.get(name)}
             examples = read(console.source_of(file), **own | task.reading_options() | reading)
             list(check_examples({name: task}, examples, "score"))
             fitting[name] = examples

@@ -8,7 +8,18 @@ import click
 
 from extrabert.cli import console
 
-_READING = ("text", "text_pair", "label", "missing", "decimal", "encoding", "sheet", "format", "label_separator")
+_READING = (
+    "text",
+    "text_pair",
+    "label",
+    "labels",
+    "missing",
+    "decimal",
+    "encoding",
+    "sheet",
+    "format",
+    "label_separator",
+)
 
 job_options = console.together(
     click.argument("files", metavar="FILE...", nargs=-1, required=True),

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from extrabert.data.table import as_text, fold
@@ -57,7 +57,7 @@ def interpret(
     return {spelling: commonest[_plain(spelling)] for spelling in counts}
 
 
-def match(spellings: Collection[str], labels: Sequence[Any], place: Callable[[str], str]) -> dict[str, Any]:
+def match(spellings: Collection[str], labels: Collection[Any], place: Callable[[str], str]) -> dict[str, Any]:
     """Map each spelling to the user's label: the one written just so, or else the only one like it."""
     exact = {as_text(label): label for label in labels}
     alike = defaultdict(list)
@@ -70,8 +70,8 @@ def match(spellings: Collection[str], labels: Sequence[Any], place: Callable[[st
             fitting = alike[_number(spelling, ",")]
         if len(fitting) != 1:
             raise InputError(
-                f"{place(spelling)}: the label {quoted(spelling)} is not among these: {listing(labels)}. "
-                "Correct it, or leave such rows out with missing=."
+                f"{place(spelling)}: the label {quoted(spelling)} is not among these: "
+                f"{listing(sorted(labels, key=str))}. Correct it, or leave such rows out with missing=."
             )
         matched[spelling] = fitting[0]
     return matched

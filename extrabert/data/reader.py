@@ -28,7 +28,7 @@ def read(
     text_pair: Column | None = None,
     label: Column | Literal[False] | None = None,
     id: Column | None = None,
-    labels: Sequence[Any] | None = None,
+    labels: Collection[Any] | None = None,
     missing: Collection[Any] | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -44,7 +44,8 @@ def read(
             gzipped text file; an open file; a DataFrame; a `datasets.Dataset`; or a list of dicts.
         text, text_pair, label, id: A column's name, or its position from 0. Obvious columns are found unasked.
             `label=False` reads no labels.
-        labels: The classes as they should be spelled. Spellings that this lists apart stay apart.
+        labels: The classes as they should be spelled. Spellings that this lists apart stay apart. In a column of
+            lists, it also names numbers by position, or rows of 0 and 1, unless it is a set.
         missing: Labels that mean "no label". Such rows are left out, as those with a blank label are.
         decimal: "." or ",", for a column of numbers such as 1,234 that leaves it open.
         encoding: Of a text file that is not UTF-8, UTF-16 or Windows-1252.
@@ -81,7 +82,7 @@ def read(
 def examples_of(
     table: Table,
     columns: Columns,
-    labels: Sequence[Any] | None = None,
+    labels: Collection[Any] | None = None,
     missing: Collection[Any] = (),
     decimal: str | None = None,
 ) -> Split:

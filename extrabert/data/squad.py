@@ -23,7 +23,7 @@ def questions_of(name: str, document: Any) -> Iterator[dict[str, Any]]:
                         "question": question["question"],
                         "context": paragraph["context"],
                         "answers": [] if question.get("is_impossible") is True else question.get("answers"),
-                    }
+                    } | {key: value for key, value in question.items() if key == "is_impossible"}
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{name}, article {number}: not in SQuAD's layout ({error}). "

@@ -1,17 +1,18 @@
 """Examples whose texts are lists of words, or whose labels are lists or answers."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from extrabert.data import labels as label_spellings
 from extrabert.data.column_names import PASSAGES, are_yes_or_no
 from extrabert.data.columns import Columns, text_cell
 from extrabert.data.example import Example
+from extrabert.data.label_lists import name_labels
 from extrabert.data.splits import Split
-from extrabert.data.table import ABSENT, Table, as_text, bare, is_blank, is_list
+from extrabert.data.table import ABSENT, Table, as_text, bare, fold, is_blank, is_list
 from extrabert.data.written_lists import are_lists, unwritten
 from extrabert.errors import InputError, quoted, require
 
@@ -28,13 +29,14 @@ def _holds_answers(table: Table, columns: Columns) -> bool:
 
 
 def structured_examples(
-    table: Table, columns: Columns, labels: Sequence[Any] | None, missing: Collection[Any], separator: str | None
+    table: Table, columns: Columns, labels: Collection[Any] | None, missing: Collection[Any], separator: str | None
 ) -> Split:
     answers, has_words = _holds_answers(table, columns), columns.has_words
     several = bool(separator) or any(is_list(unwritten(cell)) for cell in table.filled(columns.label))
     starts = [at for at, name in enumerate(table.header) if bare(name) == "answerstart"]
+    flags = [at for at, name in enumerate(table.header) if bare(name) == "isimpossible"]
     unlabelled = set(map(label_spellings.label_key, missing))
-    examples, passages = [], dict[str, str]()
+    examples, passages, says_impossible = [], dict[str, str](), False
     for number, cells in table.rows:
         place = table.place(number)
         label = None if columns.label is None else _plain(cells[columns.label])
@@ -43,6 +45,7 @@ def structured_examples(
             label = None
         if label is not None and answers:
             label = _as_answers(label, [cells[at] for at in starts])
+            says_impossible |= any(fold(as_text(cells[at])) in ("true", "1") for at in flags)
         elif label is not None:
             label = _as_list(place, unwritten(label), separator) if several else [as_text(label)]
         text = _plain(unwritten(cells[columns.text]) if has_words else cells[columns.text])
@@ -58,43 +61,32 @@ def structured_examples(
         id = None if columns.id is None else as_text(cells[columns.id]) or None
         examples.append(Example(text, second, label, id, origin=f"{place} (id {id})" if answers and id else place))
 
-    notes, task = table.notes, table.task
     if answers:
-        task["kind"] = "question_answering"
-    # A column that is empty throughout holds no labels. A list of no answers is one, though.
-    if not any(example.label or (answers and example.label not in (None, "")) for example in examples):
+        table.task["kind"] = "question_answering"
+    # A column that is empty throughout holds no labels: that is how test sets hide their answers.
+    if not (says_impossible or any(not _is_empty(example.label) for example in examples)):
         examples = [replace(example, label=None) for example in examples]
-    kept = [example for example in examples if example.label is not None] or examples
-    if skipped := len(examples) - len(kept):
-        first = next(example for example in examples if example.label is None)
-        notes.append(f"{table.name}: left out {skipped:,} row(s) with no label, first at {first.origin}.")
+    kept = examples
+    # Without labels the rows are for prediction, where each must keep its place.
+    if any(example.label is not None for example in examples):
+        kept = _keep(table, kept, [example.label is not None for example in kept], "no label")
+        kept = _keep(table, kept, [bool("".join(example.texts).strip()) for example in kept], "no text")
+        require(kept, f"{table.name}: every labelled row has an empty text. Choose another column with text=.")
     if not answers and kept[0].label is not None:
-        _name_labels(table, kept, labels, are_tags=has_words and several)
+        name_labels(table, kept, labels, are_tags=has_words and several)
         kept = kept if several else [replace(example, label=example.label[0]) for example in kept]
-    return Split(kept, skipped, notes, columns.names(table), task)
+    return Split(kept, len(examples) - len(kept), table.notes, columns.names(table), table.task)
 
 
-def _name_labels(table: Table, examples: Sequence[Example], labels: Sequence[Any] | None, *, are_tags: bool) -> None:
-    """Turn each spelling into its label. With a list of names, a number is a position in it."""
-    counts = Counter(spelling for example in examples for spelling in example.label)
+def _keep(table: Table, examples: list[Example], wanted: list[bool], fault: str) -> list[Example]:
+    if left_out := wanted.count(False):
+        first = examples[wanted.index(False)].origin
+        table.notes.append(f"{table.name}: left out {left_out:,} row(s) with {fault}, first at {first}.")
+    return list(compress(examples, wanted))
 
-    def place(spelling: str) -> str:
-        return next(example.origin or "" for example in examples if spelling in example.label)
 
-    if labels is None and are_tags and not all(map(str.isdecimal, counts)):
-        label_of: dict[str, Any] = {spelling: spelling for spelling in counts}
-    elif labels is None:
-        label_of = label_spellings.interpret(counts, {}, ".", ".", place)
-    else:
-        names = list(labels)
-        numbered = not any(label_spellings.looks_numeric(as_text(name)) for name in names)
-        label_of = {s: names[int(s)] for s in counts if numbered and s.isdecimal() and int(s) < len(names)}
-        label_of |= label_spellings.match(counts.keys() - label_of.keys(), names, place)
-        table.task["labels"] = names
-    if merged := label_spellings.merges(label_of):
-        table.notes.append(f"{table.name}: read the labels {'; '.join(merged)}.")
-    for example in examples:
-        example.label[:] = map(label_of.get, example.label)
+def _is_empty(label: Any) -> bool:
+    return not (label.get("text", label) if isinstance(label, Mapping) else label)
 
 
 def _plain(cell: Any) -> Any:

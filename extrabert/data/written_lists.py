@@ -12,6 +12,13 @@ _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
 _WITHOUT_COMMAS = re.compile(rf"\[\s*(?:(?:{_ITEM})\s+)+(?:{_ITEM})\s*\]", re.S)
 
 
+class _ArraysAsLists(ast.NodeTransformer):
+    """Inside a dict, numpy writes `array(['a'], dtype=object)`."""
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        return node.args[0] if getattr(node.func, "id", None) == "array" and node.args else node
+
+
 def unwritten(cell: Any) -> Any:
     """The list or dict that the cell spells, or else the cell."""
     if not (isinstance(cell, str) and re.fullmatch(r"\[.*\]|\{.*\}", source := cell.strip(), re.S)):
@@ -19,7 +26,7 @@ def unwritten(cell: Any) -> Any:
     if _WITHOUT_COMMAS.fullmatch(source):
         source = f"[{','.join(re.findall(_ITEM, source, re.S))}]"
     try:
-        return ast.literal_eval(source)
+        return ast.literal_eval(_ArraysAsLists().visit(ast.parse(source, mode="eval")))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return cell
 

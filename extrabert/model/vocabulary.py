@@ -8,7 +8,7 @@ from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPEToken
 
 from extrabert.atomic import committed
 from extrabert.errors import require
-from extrabert.model.checkpoint import read_json, reading
+from extrabert.model.checkpoint import CONFIG_FILE, read_json, reading
 from extrabert.model.tokenizer import Tokenizer
 
 _SPECIAL_TOKENS = ("unk_token", "sep_token", "cls_token", "pad_token", "mask_token")
@@ -44,7 +44,8 @@ def read_tokenizer(folder: Path, max_length: int) -> Tokenizer:
 
 
 def _from_word_list(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    kind = settings.get("tokenizer_class", "BertTokenizer")
+    named = settings.get("tokenizer_class") or _optional_json(folder, CONFIG_FILE).get("tokenizer_class")
+    kind = named or "BertTokenizer"
     require(
         kind.removesuffix("Fast") in ("BertTokenizer", "DistilBertTokenizer"),
         f"{folder} needs {kind}, which is not plain WordPiece. Choose a checkpoint that has a tokenizer.json.",

@@ -1,14 +1,13 @@
 """Entities from tags such as B-person, by the rules of the CoNLL evaluation. IOB1, BIOES and BILOU work too."""
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-_TAG = re.compile(r"O|[BIESLU]-.+|[BI]")
+from extrabert.data.label_lists import ENTITY_TAG
 
 
 def is_scheme(tags: Collection[Any]) -> bool:
-    marked = all(isinstance(tag, str) and _TAG.fullmatch(tag) for tag in tags)
+    marked = all(isinstance(tag, str) and ENTITY_TAG.fullmatch(tag) for tag in tags)
     return marked and any(tag[0] in "BISU" for tag in tags)
 
 

@@ -64,7 +64,7 @@ class MultiLabel(LabelledTask):
         lengths = {len(example.label) for example in examples if is_list_of_labels(example.label)}
         require(
             not (found <= {0, 1} and len(lengths) == 1 and min(lengths) > 1),
-            "its labels are rows of 0 and 1. List the names of the labels that apply instead, as in ['urgent'].",
+            "its labels are rows of 0 and 1. Read them with labels= to name each place, or list the names that apply.",
         )
         return cls(**{"labels": in_order(found), **options})
 

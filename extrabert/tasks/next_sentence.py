@@ -17,7 +17,9 @@ from extrabert.model import BertEncoder, Tokenizer
 from extrabert.tasks.classification import Classification
 from extrabert.tasks.task import Use, register_task
 
-_BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+(?![a-z])|(?<=[\u3002\uff01\uff1f])|\s*\n\s*(?![a-z])")
+# Before a small letter, a full stop usually ends an abbreviation, and a line break only wraps a sentence.
+_SURE_ENDS = r"(?<=[.!?])\s*\n\s*|(?<=[\u3002\uff01\uff1f])"
+_LIKELY_ENDS = r"(?:(?<=[.!?])\s+|\s*\n\s*)"
 
 
 @register_task("next_sentence", yielding=True)
@@ -78,4 +80,5 @@ class NextSentence(Classification):
 
 
 def _sentences(text: str) -> list[str]:
-    return list(filter(str.strip, _BETWEEN_SENTENCES.split(text)))
+    ends = f"{_SURE_ENDS}|{_LIKELY_ENDS}" + ("" if text.islower() else "(?![a-z])")
+    return list(filter(str.strip, re.split(ends, text)))

@@ -1,5 +1,6 @@
 """The span of a passage that answers a question."""
 
+import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from extrabert.tasks.task import Answer, Encoded, Task, Use, register_task, rows
 from extrabert.tasks.token_reading import OVERLAP, require_token_head
 
 _START = re.compile(r"(-?[0-9]{1,18})?")
+_USUAL_LONGEST_ANSWER = 30
 _NO_ANSWER = {"text": "", "start": None, "end": None}
 
 
@@ -36,13 +38,13 @@ class QuestionAnswering(Task):
     Attributes:
         unanswerable: Whether the model may answer with an empty text. By default it may if training had such questions.
         window: The most tokens in one sequence, if the encoder takes that many.
-        longest_answer: In tokens.
+        longest_answer: In tokens. By default it is 30, or more if training had longer answers.
     """
 
     pairs: bool | None = True
     unanswerable: bool | None = None
     window: int = 384
-    longest_answer: int = 30
+    longest_answer: int | None = None
     reads = "tokens"
     counts_characters: ClassVar[bool] = True
 
@@ -50,7 +52,7 @@ class QuestionAnswering(Task):
         super().__post_init__()
         require_token_head(self)
         require_count("window", self.window, least=8)
-        require_count("longest_answer", self.longest_answer)
+        require_count("longest_answer", self._longest)
 
     @classmethod
     def recognises(cls, examples: Sequence[Example]) -> bool:
@@ -62,9 +64,14 @@ class QuestionAnswering(Task):
         return 2
 
     def fit(self, examples: Sequence[Example]) -> Self:
-        if self.unanswerable is None and not all(self.target(example.label) for example in examples):
-            return replace(self, unanswerable=True)
-        return self
+        answers = [self.target(example.label) for example in examples]
+        task = replace(self, unanswerable=True) if self.unanswerable is None and not all(answers) else self
+        if self.longest_answer is not None:
+            return task
+        # In most scripts, a token takes three bytes or more.
+        tokens = [len(each[0][0].encode(errors="replace")) / 3 for each in answers if each]
+        longest = math.ceil(np.quantile(tokens or [0], 0.99, method="higher"))
+        return replace(task, longest_answer=max(_USUAL_LONGEST_ANSWER, min(longest, self.window)))
 
     def check(self, example: Example, use: Use) -> None:
         require(example.is_pair, "it is a single text, but the task takes (question, passage).")
@@ -98,7 +105,7 @@ class QuestionAnswering(Task):
         for example in examples:
             whole_question, passage = (located[text] for text in example.texts)
             question = whole_question.ids[: max(room // 2, room - len(passage))]
-            runs = windows(len(passage), max(1, room - len(question)), OVERLAP)
+            runs = windows(len(passage), max(1, room - len(question)), max(OVERLAP, self._longest))
             sequences = []
             for start, stop in runs:
                 tokens, offset = tokenizer.join(question, passage.ids[start:stop])
@@ -107,7 +114,10 @@ class QuestionAnswering(Task):
                 sequences.append(replace(tokens, cut=len(question) < len(whole_question)))
             if labelled:
                 answer = passage.tokens_of(self._places(example)[:1])
-                encoded += [Encoded((s,), _targets(run, answer)) for s, run in zip(sequences, runs, strict=True)]
+                # An answer that no window holds whole is learnt in its parts.
+                whole = any(start <= first and last <= stop for start, stop in runs for first, last in answer)
+                targets = [_targets(run, answer if whole else answer.clip(*run)) for run in runs]
+                encoded += [Encoded((tokens,), rows) for tokens, rows in zip(sequences, targets, strict=True)]
             else:
                 encoded.append(Encoded(tuple(sequences), context=(example.texts[1], passage, runs)))
         return encoded
@@ -132,7 +142,7 @@ class QuestionAnswering(Task):
         return {"f1": fmean(f1 for f1, _ in each), "exact_match": fmean(exact for _, exact in each)}
 
     def serving_notes(self) -> dict[str, Any]:
-        return {"unanswerable": bool(self.unanswerable), "longest_answer": self.longest_answer, "window": self.window}
+        return {"unanswerable": bool(self.unanswerable), "longest_answer": self._longest, "window": self.window}
 
     def describe(self) -> str:
         return "answering questions from a passage" + ", or saying that it has no answer" * bool(self.unanswerable)
@@ -154,12 +164,19 @@ class QuestionAnswering(Task):
         surest = sorted(mistakes, key=lambda row: -(row[3] or 0))[:MISTAKES_SHOWN]
         return [Rows("The most confident errors", ["Question", "True", "Predicted", "Confidence"], surest)]
 
+    @property
+    def _longest(self) -> int:
+        return _USUAL_LONGEST_ANSWER if self.longest_answer is None else self.longest_answer
+
     def _places(self, example: Example) -> list[Span]:
         """The right answers' characters in the passage."""
         passage, places = example.texts[1].replace("\xa0", " "), []
         for typed, given in self.target(example.label):
             text = (typed.strip() if given is None else typed).replace("\xa0", " ")
             start = _find(text, passage) if given is None else given
+            if given and "\r" not in passage and not passage.startswith(text, start):
+                # The offset may count Windows line ends, which reading a CSV file makes one character.
+                start -= passage.replace("\n", "\r\n")[:start].count("\r")
             if start < 0 or passage[start : start + len(text)] != text:
                 where = "in its passage" if given is None else f"at answer_start {given} of its passage"
                 raise InputError(f"the answer {quoted(text)} to {quoted(example.text)} is not {where}. Correct it.")
@@ -178,8 +195,8 @@ class QuestionAnswering(Task):
             return dict(_NO_ANSWER), 1.0
         spans, nothing = [], []
         for (offset, _), rows in zip(runs, np.split(outputs, len(runs)), strict=True):
-            ends = np.append(rows[1:, 1], np.full(self.longest_answer - 1, -np.inf))
-            merits = rows[1:, :1] + sliding_window_view(ends, self.longest_answer)
+            ends = np.append(rows[1:, 1], np.full(self._longest - 1, -np.inf))
+            merits = rows[1:, :1] + sliding_window_view(ends, self._longest)
             first, more = np.unravel_index(merits.argmax(), merits.shape)
             total = np.logaddexp.reduce(rows).sum()
             spans.append((merits[first, more], total, offset + first, offset + first + more))

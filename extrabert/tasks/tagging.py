@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from extrabert.data import Example
+from extrabert.data.label_lists import ENTITY_TAG, mostly_entity_tags
 from extrabert.errors import InputError, listing, quoted, require
 from extrabert.model import Tokenizer
 from extrabert.model.tokens import Located, Span
@@ -54,9 +55,16 @@ class Tagging(LabelledTask):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
-        found = {tag for example in examples if is_list_of_labels(example.label) for tag in example.label}
+        found = Counter(tag for example in examples if is_list_of_labels(example.label) for tag in example.label)
         require(found, "no example has a list of tags. Give Example(words, label=tags), or a CoNLL file.")
-        return cls(**{"labels": in_order(found | entities.continuations(found)), **options})
+        strays = [tag for tag in found if not ENTITY_TAG.fullmatch(str(tag))]
+        if strays and "labels" not in options and mostly_entity_tags(found):
+            odd = next(e for e in examples if is_list_of_labels(e.label) and strays[0] in e.label)
+            raise InputError(
+                f"{odd.origin or quoted(odd.text)} has the tag {quoted(strays[0])} among tags that mark entities. "
+                "Correct it or, to have words tagged and no entities found, list all the tags with labels=."
+            )
+        return cls(**{"labels": in_order(found.keys() | entities.continuations(found)), **options})
 
     def check(self, example: Example, use: Use) -> None:
         require(not example.is_pair, "it is a pair, but the task takes a list of words or a single text.")

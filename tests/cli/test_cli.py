@@ -139,6 +139,17 @@ def test_predict_answers_a_pipe_before_it_closes_and_ends_quietly_when_unread(mo
         watchdog.cancel()
 
 
+def test_evaluate_does_not_take_a_files_numbers_for_its_own(tiny, tmp_path):
+    names, file = ["O", "B-PER"], tmp_path / "tags.jsonl"
+    file.write_text('{"tokens": ["cat", "it"], "tags": [1, 0]}\n' * 8)
+    cli("train", file, "--labels", "O, B-PER", "--encoder", tiny, "--max-steps", 1, "--out", tmp_path / "m")
+    model = eb.MultiTaskModel.from_pretrained(tmp_path / "m")
+    assert list(model.tasks["tags"].labels) == names
+    assert "order of the file's numbers with --labels" in cli("evaluate", tmp_path / "m", file, status=1).stderr
+    scores = json.loads(cli("evaluate", tmp_path / "m", file, "--labels", "B-PER,O", "--json").stdout)
+    assert scores["tasks"]["tags"] == model.evaluate("tags", [eb.data.Example(["cat", "it"], label=names)])
+
+
 def test_evaluate_finds_each_files_task(model, files, tmp_path):
     other_name = tmp_path / "test.csv"
     other_name.write_text((files / "mood.csv").read_text().replace(",good", ",GOOD"))

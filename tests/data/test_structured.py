@@ -238,5 +238,51 @@ def test_a_named_format_leaves_files_that_show_their_own_alone(tmp_path):
     assert read(saved(tmp_path, "b.csv", "text,label\nx,y\n"), format="documents") == [Example("x", label="y")]
 
 
+@pytest.mark.parametrize("kind", [int, float, bool])
+@pytest.mark.parametrize("names", [["toxic", "insult", "threat"], [7, 8, 9]])
+def test_rows_of_marks_are_named_by_place(kind, names):
+    rows = [{"text": "x", "labels": list(map(kind, marks))} for marks in ([0, 0, 1], [1, 1, 0], [0, 0, 0])]
+    assert [example.label for example in read(rows, labels=names)] == [names[2:], names[:2], []]
+    with pytest.raises(eb.InputError, match="row 0: it has 3 marks for 2 labels"):
+        read(rows, labels=names[:2])
+
+
+def test_a_set_of_names_gives_no_meaning_to_numbers():
+    with pytest.raises(eb.InputError, match="row 0: its labels are numbers"):
+        read([{"tokens": ["Ann"], "tags": [1]}], labels={"O", "B-PER"})
+
+
+def test_entity_tags_in_the_wrong_case_are_mended_and_other_strays_named(tmp_path):
+    typed = read(saved(tmp_path, "a.conll", CONLL * 2 + "\nBo NNP b-Per\nnaps VB o\n"))
+    assert typed[-1].label == ["B-PER", "O"]
+    typed = read(saved(tmp_path, "a.conll", CONLL + "\nnaps VB 0\n"))
+    with pytest.raises(eb.InputError, match=r"a.conll, line 12 has the tag '0'"):
+        eb.Tagging.from_examples(typed)
+    assert read([{"tokens": ["a", "b"], "tags": ["Ns", "NS"]}])[0].label == ["Ns", "NS"]
+
+
+@pytest.mark.parametrize("hidden", [[], {"text": [], "answer_start": []}])
+def test_questions_that_all_lack_answers_have_no_labels_unless_they_say_so(hidden):
+    row = {"question": "Who?", "context": "A cat naps.", "answers": hidden}
+    assert read([row])[0].label is None and read([row | {"is_impossible": False}])[0].label is None
+    assert read([row | {"is_impossible": True}])[0].label == hidden
+
+
+def test_the_hubs_questions_saved_as_csv(tmp_path):
+    passage = "Hi.\r\nAnn lives\r\nin Paris."
+    answers = [{"text": ["Paris"], "answer_start": [passage.index("Paris")]}, {"text": [], "answer_start": []}]
+    pd.DataFrame({"question": "Where?", "context": passage, "answers": answers}).to_parquet(tmp_path / "a.parquet")
+    pd.read_parquet(tmp_path / "a.parquet").to_csv(tmp_path / "a.csv")
+    examples = read(tmp_path / "a.csv")
+    assert [example.label for example in examples] == answers
+    [(start, end)] = eb.QuestionAnswering()._places(examples[0])
+    assert examples[0].text_pair[start:end] == "Paris"
+
+
+def test_a_row_of_several_labels_without_text_is_left_out(tmp_path):
+    examples = read(saved(tmp_path, "a.csv", 'text,labels\n,"red,blue"\nx,red\n'), label_separator=",")
+    assert examples == [Example("x", label=["red"])] and examples.skipped == 1 and "no text" in examples.notes[-1]
+
+
 def test_labels_on_lines_of_their_own_in_a_cell():
     assert read([{"text": "x", "label": "sadness\nanger"}], label_separator="\\n")[0].label == ["sadness", "anger"]

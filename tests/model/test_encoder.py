@@ -82,6 +82,14 @@ def test_a_missing_pooler_is_never_made_up(tiny, copy):
         eb.MultiTaskModel(eb.BertEncoder.from_pretrained(copy), {"x": task})
 
 
+@pytest.mark.parametrize("name", ["config.json", "tokenizer_config.json"])
+def test_a_word_list_for_another_tokenizer_is_refused(copy, name):
+    settings = json.loads((copy / name).read_text()) if (copy / name).exists() else {}
+    (copy / name).write_text(json.dumps(settings | {"tokenizer_class": "BertJapaneseTokenizer"}))
+    with pytest.raises(eb.InputError, match="needs BertJapaneseTokenizer"):
+        vectors(copy)
+
+
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "vocab.txt"])
 def test_a_missing_or_damaged_file_is_named(copy, name):
     (copy / name).write_bytes(b"\xff{")

@@ -66,6 +66,19 @@ def test_next_sentence_pairs(count):
         assert (pair.text[:10] == pair.text_pair[:10]) == (pair.label == "next" or count == 1)
 
 
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("the cat naps . the dog runs .", "the cat naps ."),
+        ("the cat naps\nthe dog runs", "the cat naps"),
+        ("Ann naps.\nthe dog runs.", "Ann naps."),
+        ("Ann naps, e.g. at\nnoon. The dog runs.", "Ann naps, e.g. at\nnoon."),
+    ],
+)
+def test_where_a_sentence_ends(text, first):
+    assert [pair.text for pair in eb.NextSentence().expand([Example(text)], None)] == [first]
+
+
 def test_next_sentence_needs_documents(make_model):
     with pytest.raises(eb.InputError, match="'n': no text has two sentences"):
         train(make_model({"n": eb.NextSentence()}), {"n": [Example("One."), Example("Two.")]})

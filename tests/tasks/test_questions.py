@@ -30,6 +30,23 @@ def test_an_answer_anywhere_in_a_long_passage_is_trained_and_found(before, after
     ]
 
 
+def test_an_answer_may_be_as_long_as_those_in_training(tiny):
+    answer = "the cat " * 20 + "naps"
+    example = Example("a film", f"it it {answer} it", answer)
+    task, tokenizer = eb.QuestionAnswering().fit([example]), eb.BertEncoder.from_pretrained(tiny).tokenizer
+    [item] = task.encode([example], tokenizer, labelled=True)
+    outputs = torch.tensor(item.targets[:, :2] * 9.0)
+    assert task.decode(outputs, task.encode([example], tokenizer, labelled=False))[0]["text"] == answer
+    assert eb.QuestionAnswering(longest_answer=5).fit([example]).longest_answer == 5
+    assert eb.QuestionAnswering().fit(questions(4)).longest_answer == 30
+
+
+def test_an_answer_that_no_window_holds_is_learnt_in_parts(tokenizer):
+    answer = "cat " * 24 + "dog"
+    items = eb.QuestionAnswering().encode([Example("a", answer, answer)], tokenizer, labelled=True)
+    assert len(items) > 1 and all(item.targets[1, 0] and item.targets[-1, 1] for item in items)
+
+
 def test_no_answer_only_where_training_had_such(tokenizer):
     outputs = torch.tensor([[5.0, 5.0], [0, 0], [1, 1]])
     for examples, expected in [(questions(4), ""), (questions(4)[1:], "cat")]:
