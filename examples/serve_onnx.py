@@ -27,7 +27,9 @@ class Server:
         task = self.tasks[name]
         inputs = [tuple(each) if isinstance(each, list) else each for each in inputs]
         forms = [tuple(map(type, each)) if isinstance(each, tuple) else type(each) for each in inputs]
-        if any(form != ((str, str) if task["pairs"] else str) for form in forms):
+        # A model that another library fine-tuned does not say which it takes.
+        allowed = {True: [(str, str)], False: [str], None: [(str, str), str]}[task["pairs"]]
+        if any(form not in allowed for form in forms):
             raise ValueError(f"The task {name!r} takes {'pairs of strings' if task['pairs'] else 'single strings'}.")
         if not inputs:
             return []

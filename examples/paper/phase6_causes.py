@@ -53,4 +53,4 @@ sentiment = papers["sentiment"]
 run("As in the paper")
 run("Normalised losses, summed", {"similarity": replace(papers["similarity"], raw_loss=False)}, Summed)
 run("No batch norm", {"sentiment": replace(sentiment, head=replace(sentiment.head, batch_norm=False))})
-run("Sentiment in every step", equal_batches=False)
+run("Sentiment to the end, as by default", equal_batches=False)

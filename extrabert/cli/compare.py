@@ -25,7 +25,9 @@ def compare(files: tuple[str, ...], ways: tuple[str, ...], seeds: int, as_json: 
     \b
       extrabert compare tickets.csv ratings.csv --strategy sum --strategy pcgrad:tickets
     """
-    arguments = job_arguments(files, options, {}, {"out": options["out"] or "comparison"})
+    # A job's own `out` and `overwrite` are about its model.
+    own_folder = {"out": options["out"] or "comparison", "overwrite": bool(options["overwrite"])}
+    arguments = job_arguments(files, options, {}, own_folder)
 
     from extrabert import processes, training
     from extrabert.cli.job import build

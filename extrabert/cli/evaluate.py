@@ -1,7 +1,9 @@
 """`extrabert evaluate`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -41,13 +43,29 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     data = {}
     for index, file in enumerate(files):
         name = tasks[index] if tasks else console.task_name(file)
-        candidates = [name] if tasks or name in model.tasks else list(model.tasks)
+        candidates = [name] if tasks or name in model.tasks else _likely_tasks(model, file, reading)
         name, examples = _fitting_task(model, candidates, file, reading)
         require(name not in data, f"Two files are for the task {name!r}. Score them one at a time.")
         data[name] = examples
         console.say(*examples.notes, f"Scoring {name} on {len(examples):,} examples of {file}.")
     scores = model.evaluate_all(data)
     console.show(as_json, asdict(scores), str(scores))
+
+
+def _likely_tasks(model: "MultiTaskModel", file: str, reading: dict[str, Any]) -> list[str]:
+    """Those whose column of labels the file has, or else all. One bad label must not hand it to another task."""
+    from extrabert.data.columns import layout_for
+    from extrabert.data.sources import open_table
+    from extrabert.data.table import bare
+
+    header: set[str] = set()
+    layout = layout_for(reading.get("text"), format=reading.get("format"))
+    # A pipe can be read only once. What is wrong with a file is told when it is read for a task.
+    if Path(file).is_file() and "label" not in reading:
+        with suppress(InputError), open_table(file, layout, reading.get("encoding"), reading.get("sheet")) as table:
+            header = set(map(bare, table.header))
+    labels = {name: columns["label"] for name, columns in model.columns.items() if "label" in columns}
+    return [name for name, label in labels.items() if bare(label) in header] or list(model.tasks)
 
 
 def _fitting_task(
@@ -75,11 +93,6 @@ def _fitting_task(
     require(fitting, "\n".join([f"{file} fits none of the model's tasks.", *map(": ".join, reasons.items())]))
     # Any text fits a task that needs no labels.
     fitting = {name: split for name, split in fitting.items() if model.tasks[name].needs_labels} or fitting
-    by_label = [
-        name
-        for name, split in fitting.items()
-        if split.columns.get("label") == model.columns.get(name, {}).get("label")
-    ]
-    names = by_label if len(by_label) == 1 else list(fitting)
+    names = list(fitting)
     require(len(names) == 1, f"{file} could be for any of {listing(names)}. Name its task with --task.")
     return names[0], fitting[names[0]]

@@ -53,10 +53,19 @@ def read_toml(path: Path) -> dict[str, Any]:
 def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], source: str) -> dict[str, Any]:
     options = dict(described)
     data, dev, tasks = {}, {}, {}
+    earlier = None
+    if "add_to" in options:
+        from extrabert.multitask import MultiTaskModel
+
+        require("encoder" not in options, "The model to add to brings its own encoder. Leave the encoder out.")
+        hardware = {key: options[key] for key in ("device", "precision") if key in options}
+        earlier = options["encoder"] = MultiTaskModel.from_pretrained(options.pop("add_to"), **hardware)
     for name, table in options.pop("tasks").items():
         task = tasks[name] = {**table, **for_every_task}
         reading = {key: task[key] if key == "labels" else task.pop(key) for key in _READING if key in task}
-        if "kind" in task:
+        if earlier and name in earlier.tasks:
+            reading = {"like": earlier.columns.get(name)} | earlier.tasks[name].reading_options() | reading
+        elif "kind" in task:
             from extrabert.tasks import TASKS
 
             reading = TASKS.find(str(task["kind"])).reading_options() | reading
@@ -70,7 +79,7 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
                 f"{error} {in_toml if source.lower().endswith('.toml') else console.FOR_ONE_FILE}"
             ) from error
         if "dev" in task:
-            dev[name] = read(task.pop("dev"), **{"like": data[name].columns, **reading})
+            dev[name] = read(task.pop("dev"), **reading | {"like": reading.get("like") or data[name].columns})
 
     # Only now, so that a mistake in a file does not wait for torch to load.
     from extrabert import training
@@ -89,12 +98,6 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
         options["keep_best"] = None  # TOML has no null.
     logs = {"log": training.JsonLinesLog, "tensorboard": training.TensorBoard}
     callbacks = [make(options.pop(key)) for key, make in logs.items() if key in options]
-    if "add_to" in options:
-        from extrabert.multitask import MultiTaskModel
-
-        require("encoder" not in options, "The model to add to brings its own encoder. Leave the encoder out.")
-        hardware = {key: options[key] for key in ("device", "precision") if key in options}
-        options["encoder"] = MultiTaskModel.from_pretrained(options.pop("add_to"), **hardware)
     return {"data": data, "dev": dev, "tasks": {n: t for n, t in tasks.items() if t}, "callbacks": callbacks, **options}
 
 

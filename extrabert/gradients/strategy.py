@@ -90,4 +90,4 @@ register_strategy = STRATEGIES.register
 @register_strategy("sum")
 @dataclass
 class Sum(Strategy):
-    """Every step holds examples of all tasks and adds their weighted mean losses. This is the default."""
+    """Spreads each task evenly over the steps, and adds a step's weighted mean losses. This is the default."""

@@ -22,6 +22,8 @@ Lengths = NDArray[np.int64]
 OUT_OF_SIGHT = -3e4
 _LONGEST_UNFUSED = 512
 _FEW_SCORES = 100_000
+# CUDA's attention kernels launch a row of their grid for each head of each sequence.
+_MOST_GRID_ROWS = 65535
 
 
 class FlashAttention:
@@ -46,7 +48,7 @@ class PaddedAttention:
     """Portable attention: sequences of similar length are gathered into small padded blocks."""
 
     def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
-        groups = list(_similar_lengths(lengths, spare_tokens=96 if device == HOST else 4096))
+        groups = list(_similar_lengths(lengths, 96 if device == HOST else 4096, _MOST_GRID_ROWS // heads))
         self.fused = _Blocks(lengths, groups, 3 if queries is None else 2, heads, device)
         self.query = _Blocks(lengths if queries is None else queries, groups, 1, heads, device)
         self.biases = [
@@ -110,12 +112,12 @@ def _attend_nearby(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop
     return torch.cat(outputs, 1)
 
 
-def _similar_lengths(lengths: Lengths, spare_tokens: int) -> Iterator[Lengths]:
+def _similar_lengths(lengths: Lengths, spare_tokens: int, most: int) -> Iterator[Lengths]:
     """Group sequences, longest first. A group ends when its padding costs more than another block would."""
     order = np.argsort(-lengths, kind="stable")
     while len(order):
         padding = (lengths[order[0]] - lengths[order]).cumsum()
-        size = np.searchsorted(padding, spare_tokens, side="right")
+        size = min(int(np.searchsorted(padding, spare_tokens, side="right")), most)
         yield order[:size]
         order = order[size:]
 

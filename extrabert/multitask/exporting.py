@@ -88,8 +88,9 @@ def _write_graph(graph: Graph, path: Path) -> None:
 def _difference(model: "MultiTaskModel", name: str, session: Any, output: str) -> float:
     """On batches of other shapes than the graph was traced with, at the rows that the task reads."""
     task, tokenizer, worst = model.tasks[name], model.encoder.tokenizer, [0.0]
-    for texts in (_PROBES, _PROBES[:1]):
-        examples = [Example(text, _PROBES[3] if task.takes_pairs else None) for text in texts]
+    may_take_pairs = task.takes_pairs or (task.takes_pairs is None and task.reads == "text")
+    for texts, as_pairs in [(_PROBES, may_take_pairs), (_PROBES[:1], task.takes_pairs)]:
+        examples = [Example(text, _PROBES[3] if as_pairs else None) for text in texts]
         encoded = task.encode(examples, tokenizer, labelled=False)
         sequences = [tokens for item in encoded for tokens in item.sequences]
         lengths = np.array([[len(tokens)] for tokens in sequences])

@@ -59,6 +59,12 @@ def read_description(folder: Path) -> Description:
         return Description(tasks, stored["max_length"], scores, stored["columns"], *history)
 
 
+def read_held_out(folder: Path) -> dict[str, list[int]]:
+    """Without building the tasks, whose classes may not be imported."""
+    path = committed(folder, TASKS_FILE)
+    return checkpoint.read_json(path).get("held_out", {}) if path.exists() else {}
+
+
 def read_heads(folder: Path, heads: nn.Module) -> None:
     path = committed(folder, HEADS_FILE)
     weights: dict[str, Tensor] = checkpoint.read_tensors(path)

@@ -73,7 +73,8 @@ class Regression(Task):
         # New data may well pass a range that was taken from the training labels, and can still be scored.
         if use == "train" and not low <= example.label <= high:
             raise InputError(
-                f"its label {example.label} is outside the range {low:g} to {high:g}. Correct one of them."
+                f"its label {example.label} is outside the range {low:g} to {high:g}. "
+                "Correct it, or widen the range with the task's low and high."
             )
 
     def target(self, label: Any) -> np.float32:

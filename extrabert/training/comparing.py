@@ -17,13 +17,16 @@ from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
 from extrabert.training.comparison import ALONE, Comparison, Trial, scores_without_each_part
 from extrabert.training.comparison_record import Record, identify
+from extrabert.training.feed import Feed
 from extrabert.training.one_call import DEFAULT_ENCODER
-from extrabert.training.plan import Plan, TaskChoice
+from extrabert.training.plan import LEAST_STEPS, Plan, TaskChoice
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
 from extrabert.training.trainer import MultiTaskTrainer
 
 PAGE_FILE = "comparison.html"
+# Batch norm takes no statistics from fewer examples.
+_SMALLEST_STEP = 4
 
 
 class _FullSteps(Strategy):
@@ -31,6 +34,13 @@ class _FullSteps(Strategy):
 
     def plan(self, sizes: Mapping[str, int], batch_size: int, epoch: int, epochs: int) -> list[Step]:
         return [{name: batch_size} for name, size in sizes.items() for _ in range(0, size, batch_size)]
+
+
+def _steps_alone(drawn: Mapping[str, int], name: str, batch_size: int) -> tuple[int, int]:
+    """Their number and size. In full steps a small task would get too few to learn from, and so seem to gain."""
+    least_steps = min(LEAST_STEPS, math.ceil(sum(drawn.values()) / batch_size))
+    size = min(batch_size, max(_SMALLEST_STEP, drawn[name] // least_steps))
+    return max(1, math.ceil(drawn[name] / size)), size
 
 
 def compare(
@@ -76,19 +86,22 @@ def compare(
     selecting = [name for name in ("keep_best", "patience") if settings.pop(name, None) is not None]
     require(not selecting, f"Choosing weights on dev would flatter the scores. Leave out {listing(selecting)}.")
     checked = Settings.of(settings)
-    plan = Plan.of(data, tasks or {}, dev or {}, None, checked.seed)
+    require(not isinstance(encoder, MultiTaskModel), "Every run starts afresh. Give an encoder, not a trained model.")
+    plan = Plan.of(data, tasks or {}, dev or {}, encoder, checked.seed)
     require(len(plan.tasks) > 1, "A comparison needs at least two tasks. Give another.")
     require(any(part.dev for part in plan.splits.values()), "No task has examples to spare for dev. Give some.")
     for strategy in strategies.values():
         strategy.plan({name: len(part.train) for name, part in plan.splits.items()}, checked.batch_size, 0, 1)
 
-    require(not isinstance(encoder, MultiTaskModel), "Every run starts afresh. Give an encoder, not a trained model.")
     if not isinstance(encoder, BertEncoder):
         encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
     require(not encoder.frozen, "Tasks share nothing that learns under a frozen encoder. Compare with it unfrozen.")
     if epochs is max_steps is None:
         epochs = plan.choose_epochs(checked.batch_size, encoder.tokenizer)
     budget = Budget(epochs, max_steps)
+    for name, task in plan.tasks.items():
+        # Bad examples must be refused before `overwrite` erases anything.
+        Feed(name, task, plan.splits[name], None, encoder.tokenizer, checked.seed)
     processes.join(encoder.device)
     record = Record(out, identify(plan, encoder, strategies, checked, budget), overwrite=overwrite, resume=resume)
 
@@ -96,12 +109,13 @@ def compare(
         if progress and processes.is_first():
             print(*lines, sep="\n", file=sys.stderr)
 
-    def trial(way: str, names: Sequence[str], seed: int, strategy: Strategy, budget: Budget) -> Trial:
+    def trial(way: str, names: Sequence[str], seed: int, strategy: Strategy, budget: Budget, size: int) -> Trial:
         if done := [t for t in record.trials if (t.way, list(t.drawn), t.seed) == (way, list(names), seed)]:
             return done[0]
         say(f"Seed {seed}, {way}: {listing(names)}.")
         model = MultiTaskModel(copy.deepcopy(encoder), {name: plan.tasks[name] for name in names}, seed=seed)
-        own: dict[str, Any] = settings | {"seed": seed, "keep_best": None, "evaluate_every": sys.maxsize}
+        own: dict[str, Any] = settings | {"seed": seed, "batch_size": size}
+        own |= {"keep_best": None, "evaluate_every": sys.maxsize}
         report = MultiTaskTrainer(model, strategy, progress=progress, **own).fit(
             {name: plan.splits[name] for name in names},
             budget.epochs,
@@ -116,10 +130,11 @@ def compare(
     say(*plan.notes)
     trials = []
     for seed in range(checked.seed, checked.seed + seeds):
-        together = [trial(way, list(plan.tasks), seed, strategy, budget) for way, strategy in strategies.items()]
-        steps = {n: max(1, math.ceil(drawn / checked.batch_size)) for n, drawn in together[0].drawn.items()}
+        together = [trial(w, list(plan.tasks), seed, s, budget, checked.batch_size) for w, s in strategies.items()]
         trials += together
-        trials += [trial(ALONE, [n], seed, _FullSteps(), Budget(max_steps=steps[n])) for n in together[0].scores]
+        for name in together[0].scores:
+            steps, size = _steps_alone(together[0].drawn, name, checked.batch_size)
+            trials.append(trial(ALONE, [name], seed, _FullSteps(), Budget(max_steps=steps), size))
     comparison = Comparison(trials)
     if record.folder:
         comparison.save_html(record.folder / PAGE_FILE)

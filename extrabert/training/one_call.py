@@ -10,12 +10,11 @@ import torch
 
 from extrabert import processes
 from extrabert.data import Split
-from extrabert.errors import listing, require
+from extrabert.errors import InputError, listing, require
 from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel, saving
 from extrabert.multitask.examples import Data, train_of
-from extrabert.tasks import Task
 from extrabert.training.callbacks import Callback
 from extrabert.training.checkpoints import AlreadyFinishedError
 from extrabert.training.destination import Destination
@@ -52,7 +51,8 @@ def train(
     What it decides is printed on standard error, and kept in `model.report`.
 
     Args:
-        encoder: A hub name, a folder or an encoder; or a trained model, which then gets the new tasks too.
+        encoder: A hub name, a folder or an encoder; or a trained model, which then gets the new tasks too. An
+            object is trained in place.
         epochs: By default three, and more for small data. `max_steps` and `minutes` are as in `fit`.
         tasks: Overrules a guess with a `Task`, a kind's name, or a dict of `kind` and the task's arguments.
         out: A folder for the model, its `report.html` and the checkpoint that `resume` carries on from.
@@ -69,9 +69,8 @@ def train(
     if destination:
         destination.check(resume=resume)
 
-    earlier = encoder if isinstance(encoder, MultiTaskModel) else None
-    known = earlier.tasks if earlier else {}
-    plan = Plan.of(data, tasks or {}, dev or {}, earlier, checked.seed)
+    known = encoder.tasks if isinstance(encoder, MultiTaskModel) else {}
+    plan = Plan.of(data, tasks or {}, dev or {}, encoder, checked.seed)
     chosen, notes = plan.tasks, plan.notes
     if without_data := [name for name in known if name not in data]:
         notes.append(f"The encoder is frozen, so that {listing(without_data)} stay as they are without their data.")
@@ -90,14 +89,13 @@ def train(
     trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
     checkpoint = destination.checkpoints if destination else None
     try:
-        with _with_tasks(model, chosen, checked.seed), held_fixed([model.encoder] if frozen or without_data else []):
+        with _with_tasks(model, plan, checked.seed), held_fixed([model.encoder] if frozen or without_data else []):
             report = trainer.fit(
                 plan.splits, epochs, max_steps=max_steps, minutes=minutes, checkpoint=checkpoint, resume=resume
             )
     except AlreadyFinishedError:
         return MultiTaskModel.from_pretrained(Path(out or ""), device=device, precision=precision)
     report.notes += notes
-    model.held_out |= plan.held_out
     model.columns |= {name: part.columns for name in data if isinstance(part := train_of(data[name]), Split)}
     if destination:
         destination.save(model, report)
@@ -105,14 +103,21 @@ def train(
 
 
 @contextmanager
-def _with_tasks(model: MultiTaskModel, tasks: Mapping[str, Task], seed: int) -> Iterator[None]:
-    """Add those that the model lacks. A call that is refused before it trains leaves the model as it was."""
-    new = [name for name in tasks if name not in model.tasks]
+def _with_tasks(model: MultiTaskModel, plan: Plan, seed: int) -> Iterator[None]:
+    """Give the model the plan's tasks. A call that is refused before it trains leaves the model as it was."""
+    before = dict(model.tasks)
+    new = [name for name in plan.tasks if name not in before]
     try:
         for name in new:
-            model.add_task(name, tasks[name], seed=seed)
+            model.add_task(name, plan.tasks[name], seed=seed)
+        model.tasks |= plan.tasks
         yield
+    except InputError:
+        model.tasks |= before
+        raise
     finally:
+        # A stopped run needs them too, to resume on this very model.
+        model.held_out = {n: rows for n, rows in plan.held_out.items() if n not in model.untrained} | model.held_out
         for name in model.untrained.intersection(new):
             del model.heads[list(model.tasks).index(name)], model.tasks[name]
             model.untrained.remove(name)

@@ -7,17 +7,18 @@ from typing import Any, Self
 
 from extrabert.data import Example, Splits
 from extrabert.data.example import as_examples
-from extrabert.errors import InputError, listing, require, require_choice
+from extrabert.errors import InputError, require, require_choice
 from extrabert.model import Tokenizer
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data, dev_of, train_of
 from extrabert.tasks import TASKS, Task
 from extrabert.tasks.inference import infer_task
+from extrabert.training.earlier import Start, changed_task, held_out_before, same_rows
 from extrabert.training.feed import chosen_dev, fitted
 from extrabert.training.holdout import checksum, held_out_again, hold_out
 from extrabert.training.schedule import DEFAULT_EPOCHS
 
-_LEAST_STEPS = 200
+LEAST_STEPS = 200
 _MOST_EPOCHS = 30
 
 TaskChoice = Task | str | Mapping[str, Any]
@@ -36,19 +37,21 @@ class Plan:
         data: Mapping[str, Data],
         choices: Mapping[str, TaskChoice],
         dev: Mapping[str, Data],
-        model: MultiTaskModel | None,
+        start: Start,
         seed: int,
     ) -> Self:
-        """`model` is the one that training starts from, if any."""
-        known, earlier = (model.tasks, model.held_out) if model else ({}, {})
+        model = start if isinstance(start, MultiTaskModel) else None
+        known, earlier = model.tasks if model else {}, held_out_before(start)
         require(isinstance(data, Mapping) and data, "Give each task's examples by name, as in {'team': tickets}.")
         for name in [*choices, *dev]:
             require_choice("task", name, data)
-        require(not set(known) & set(choices), f"The model has {listing(known)} already. Leave them out of tasks=.")
         given = {name: _splits(data[name], dev.get(name)) for name in data}
-        tasks = {n: _task(n, given[n].train, known.get(n) or choices.get(n, {}), data[n]) for n in data}
-        again = {n: held_out_again(s, earlier[n]) if n in earlier and not s.dev else s for n, s in given.items()}
+        tasks = {n: _task(n, given[n].train, choices.get(n, {}), data[n], known.get(n)) for n in data}
         trained = [name for name in known if model and name not in model.untrained]
+        again = dict(given)
+        for name in (name for name in data if not given[name].dev):
+            if rows := earlier.get(name) if name in trained else same_rows(given[name].train, earlier):
+                again[name] = held_out_again(given[name], rows)
         splits = hold_out(again, {name: fitted(name, tasks[name], given[name].train) for name in data}, seed, trained)
         notes = [*_notes_of_readers([*data.values(), *dev.values()]), *_decisions(given, splits, tasks, trained)]
         held = {name: sorted(set(map(checksum, splits[name].dev))) for name in data if not given[name].dev}
@@ -56,7 +59,7 @@ class Plan:
 
     def choose_epochs(self, batch_size: int, tokenizer: Tokenizer) -> int:
         examples = sum(len(task.expand(self.splits[name].train, tokenizer)) for name, task in self.tasks.items())
-        epochs = min(max(DEFAULT_EPOCHS, math.ceil(_LEAST_STEPS * batch_size / max(1, examples))), _MOST_EPOCHS)
+        epochs = min(max(DEFAULT_EPOCHS, math.ceil(LEAST_STEPS * batch_size / max(1, examples))), _MOST_EPOCHS)
         self.notes.append(f"Training for {epochs} epochs.")
         return epochs
 
@@ -65,11 +68,13 @@ def _splits(data: Data, dev: Data | None) -> Splits:
     return Splits(list(as_examples(train_of(data))), list(as_examples(chosen_dev(data, dev))))
 
 
-def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data) -> Task:
+def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data, known: Task | None) -> Task:
     if isinstance(choice, Task):
-        return choice
+        return changed_task(name, known, choice) if known else choice
     require(isinstance(choice, str | Mapping), f"Give {name!r} a task such as eb.Regression(1, 5), or a kind's name.")
     options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
+    if known:
+        return changed_task(name, known, options)
     settled = {**getattr(train_of(data), "task", {}), **getattr(data, "task", {})}
     if isinstance(data, Splits) and data.labels and options.get("kind") in (None, settled.get("kind")):
         settled["labels"] = data.labels

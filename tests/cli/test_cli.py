@@ -150,6 +150,20 @@ def test_evaluate_does_not_take_a_files_numbers_for_its_own(tiny, tmp_path):
     assert scores["tasks"]["tags"] == model.evaluate("tags", [eb.data.Example(["cat", "it"], label=names)])
 
 
+def test_an_old_task_keeps_its_columns_and_its_bad_labels(tiny, tmp_path):
+    rows = [("text", "summary", "mood"), *((f"about it {n}", e.text, e.label) for n, e in enumerate(moods(40)))]
+    file, first, second = write_csv(tmp_path / "mood.csv", rows), tmp_path / "first", tmp_path / "second"
+    cli("train", file, "--text", "summary", "--label", "mood", "--encoder", tiny, "--max-steps", 1, "--out", first)
+    cli("train", file, "--add-to", first, "--max-steps", 1, "--out", second)
+    model = eb.MultiTaskModel.from_pretrained(second)
+    assert model.columns["mood"] == {"text": "summary", "label": "mood"}
+
+    model.add_task("language", eb.MaskedLM())
+    model.save_pretrained(second)
+    test = write_csv(tmp_path / "test.csv", [*rows, ("a", "b", "meh")])
+    assert "the label 'meh'" in cli("evaluate", second, test, status=1).stderr
+
+
 def test_evaluate_finds_each_files_task(model, files, tmp_path):
     other_name = tmp_path / "test.csv"
     other_name.write_text((files / "mood.csv").read_text().replace(",good", ",GOOD"))

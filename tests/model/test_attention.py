@@ -113,3 +113,10 @@ def test_a_mask_depends_on_its_key_and_place_alone():
     assert torch.equal(torch.get_rng_state(), state)
     for other in (second, masks(1, 7, 0)[0], masks(0, 8, 0)[0], masks(0, 7, 1)[0]):
         assert not torch.equal(first, other)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_cuda)])
+def test_many_short_texts_fit_a_gpus_grid(device):
+    attention = PaddedAttention(np.full(6000, 2), 12, torch.device(device))
+    assert max(rows for rows, _ in attention.fused.shapes) <= 65535
+    assert attention(torch.ones(12000, 3, 12, 8, device=device), 0.0).allclose(torch.ones((), device=device))

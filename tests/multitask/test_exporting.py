@@ -64,6 +64,7 @@ def test_families_export_in_fp32(family, precision, tiny, tmp_path):
     assert model.encoder.precision == precision
     model.encoder.use_precision("fp32")
     np.testing.assert_allclose(Server(tmp_path).predict("x", SHORT + LONG), model.predict("x", SHORT + LONG), atol=1e-4)
+    np.testing.assert_allclose(Server(tmp_path).predict("x", PAIRS), model.predict("x", PAIRS), atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe"])

@@ -72,6 +72,23 @@ def test_a_task_alone_gets_as_many_examples_whatever_its_size(tiny):
     ] * 2
 
 
+def test_a_small_task_alone_gets_enough_steps(tiny, monkeypatch):
+    steps, train = [], Run.train
+    monkeypatch.setattr(Run, "train", lambda run: steps.append(run.schedule.total) or train(run))
+    data = {name: eb.data.Splits(moods(size), moods(5)) for name, size in [("small", 12), ("large", 300)]}
+    together = eb.compare(data, tiny, 1, seeds=2, progress=False).trials[0]
+    assert together.drawn["small"] < 64 and steps[1] >= 0.9 * steps[0]
+
+
+def test_a_refused_overwrite_keeps_the_finished_runs(tiny, tmp_path):
+    options = {"max_steps": 1, "seeds": 2, "out": tmp_path, "progress": False}
+    eb.compare(DATA, tiny, **options)
+    before = (tmp_path / "comparison.json").read_text()
+    with pytest.raises(eb.InputError, match="'meh'"):
+        eb.compare(DATA, tiny, dev={"mood": [Example("cat", label="meh")]}, overwrite=True, **options)
+    assert (tmp_path / "comparison.json").read_text() == before
+
+
 def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkeypatch):
     def compare(**options):
         settings = {"batch_size": 8, "checkpoint_minutes": 0, "progress": False, "device": "cpu", "seeds": 2}
@@ -129,3 +146,5 @@ def test_the_command(tiny, tmp_path):
     results = json.loads(cli("compare", *files, *options, "--json").stdout)["results"]
     assert [(r["task"], r["way"]) for r in results] == [(n, way) for n in "ab" for way in ("alone", "pcgrad:a")]
     assert "within the noise" in cli("compare", *files, *options, "--resume").stdout
+    (tmp_path / "job.toml").write_text('overwrite = true\ntasks = { a.file = "a.csv", b.file = "b.csv" }')
+    assert "holds a comparison" in cli("compare", tmp_path / "job.toml", *options, status=1).stderr

@@ -185,6 +185,44 @@ def test_further_training_never_scores_rows_that_the_model_has_learnt(tiny, tmp_
     assert list(third.scores.tasks) == ["other"] and "may have learnt" in "".join(third.report.notes)
 
 
+@pytest.mark.parametrize("load", [str, eb.BertEncoder.from_pretrained, eb.MultiTaskModel.from_pretrained])
+def test_rows_that_were_learnt_under_another_name_are_not_scored(load, tiny, tmp_path):
+    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(200))]
+    options = {"max_steps": 1, "progress": False}
+    first = eb.train({"mood": rows[:100]}, tiny, out=tmp_path, **options)
+    second = eb.train({"again": rows[:120], "unrelated": rows[120:]}, load(tmp_path), seed=5, **options)
+    assert second.held_out["again"] == first.held_out["mood"] and len(second.held_out["unrelated"]) == 8
+
+
+def test_a_stopped_call_resumes_on_the_same_model(tiny, tmp_path):
+    def start():
+        return eb.train({"mood": moods(100)}, tiny, max_steps=1, progress=False)
+
+    def run(model, out, **options):
+        data, tasks = {"mood": moods(100), "stars": rated_pairs(100)}, {"stars": eb.Regression(0, 5)}
+        return eb.train(data, model, tasks=tasks, max_steps=6, out=tmp_path / out, progress=False, **options)
+
+    expected, model = run(start(), "whole"), start()
+    with pytest.raises(KeyboardInterrupt):
+        run(model, "stopped", callbacks=interrupt(3))
+    run(model, "stopped", resume=True)
+    assert model.held_out == expected.held_out and model.scores["stars"] == pytest.approx(expected.scores["stars"])
+
+
+def test_an_old_task_takes_new_arguments_but_keeps_its_head(tiny):
+    options = {"max_steps": 1, "progress": False}
+    model = eb.train({"stars": rated_pairs(40)}, tiny, tasks={"stars": "regression"}, **options)
+    before, more = model.tasks["stars"], {"stars": [*rated_pairs(40), Example("a", "b", 9.5)]}
+    for choice, message in [({}, "widen"), ("classification", "already"), ({"head": eb.heads.MLP()}, "already")]:
+        with pytest.raises(eb.InputError, match=message):
+            eb.train(more, model, tasks={"stars": choice}, **options)
+    with pytest.raises(eb.InputError, match="main task"):
+        eb.train(more, model, tasks={"stars": {"high": 10}}, strategy=eb.PCGrad(main="typo"), **options)
+    assert model.tasks["stars"] == before
+    eb.train(more, model, tasks={"stars": {"high": 10}}, **options)
+    assert (model.tasks["stars"].high, model.tasks["stars"].center) == (10, before.center)
+
+
 def test_a_refused_call_leaves_the_model_as_it_was(make_model):
     model = make_model()
     before, tasks = snapshot(model), dict(model.tasks)
