@@ -28,7 +28,8 @@ class Server:
         inputs = [tuple(each) if isinstance(each, list) else each for each in inputs]
         forms = [tuple(map(type, each)) if isinstance(each, tuple) else type(each) for each in inputs]
         # A model that another library fine-tuned does not say which it takes.
-        allowed = {True: [(str, str)], False: [str], None: [(str, str), str]}[task["pairs"]]
+        either = task["pairs"] is None and task["kind"] not in ("tagging", "masked_lm")
+        allowed = [str, (str, str)] if either else [(str, str) if task["pairs"] else str]
         if any(form not in allowed for form in forms):
             raise ValueError(f"The task {name!r} takes {'pairs of strings' if task['pairs'] else 'single strings'}.")
         if not inputs:

@@ -43,8 +43,11 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     data = {}
     for index, file in enumerate(files):
         name = tasks[index] if tasks else console.task_name(file)
-        candidates = [name] if tasks or name in model.tasks else _likely_tasks(model, file, reading)
-        name, examples = _fitting_task(model, candidates, file, reading)
+        named = [name] if tasks or name in model.tasks else []
+        likely = named or _by_label_column(model, file, reading)
+        # One bad label must not hand the file to a task that any text or number fits.
+        others = [n for n, task in model.tasks.items() if not likely or (hasattr(task, "labels") and task.needs_labels)]
+        name, examples = _fitting_task(model, named or [*dict.fromkeys(likely + others)], likely, file, reading)
         require(name not in data, f"Two files are for the task {name!r}. Score them one at a time.")
         data[name] = examples
         console.say(*examples.notes, f"Scoring {name} on {len(examples):,} examples of {file}.")
@@ -52,24 +55,24 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     console.show(as_json, asdict(scores), str(scores))
 
 
-def _likely_tasks(model: "MultiTaskModel", file: str, reading: dict[str, Any]) -> list[str]:
-    """Those whose column of labels the file has, or else all. One bad label must not hand it to another task."""
+def _by_label_column(model: "MultiTaskModel", file: str, reading: dict[str, Any]) -> list[str]:
+    """The tasks that were trained on a column of labels that this file has."""
     from extrabert.data.columns import layout_for
     from extrabert.data.sources import open_table
     from extrabert.data.table import bare
 
-    header: set[str] = set()
+    header = {bare(str(reading["label"]))} if "label" in reading else set()
     layout = layout_for(reading.get("text"), format=reading.get("format"))
     # A pipe can be read only once. What is wrong with a file is told when it is read for a task.
-    if Path(file).is_file() and "label" not in reading:
+    if Path(file).is_file() and not header:
         with suppress(InputError), open_table(file, layout, reading.get("encoding"), reading.get("sheet")) as table:
             header = set(map(bare, table.header))
     labels = {name: columns["label"] for name, columns in model.columns.items() if "label" in columns}
-    return [name for name, label in labels.items() if bare(label) in header] or list(model.tasks)
+    return [name for name, label in labels.items() if bare(label) in header]
 
 
 def _fitting_task(
-    model: "MultiTaskModel", candidates: Sequence[str], file: str, reading: dict[str, Any]
+    model: "MultiTaskModel", candidates: Sequence[str], likely: Sequence[str], file: str, reading: dict[str, Any]
 ) -> tuple[str, "Split"]:
     from extrabert.data import read
     from extrabert.multitask.examples import check_examples
@@ -93,6 +96,6 @@ def _fitting_task(
     require(fitting, "\n".join([f"{file} fits none of the model's tasks.", *map(": ".join, reasons.items())]))
     # Any text fits a task that needs no labels.
     fitting = {name: split for name, split in fitting.items() if model.tasks[name].needs_labels} or fitting
-    names = list(fitting)
+    names = [name for name in likely if name in fitting] or list(fitting)
     require(len(names) == 1, f"{file} could be for any of {listing(names)}. Name its task with --task.")
     return names[0], fitting[names[0]]

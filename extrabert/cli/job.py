@@ -64,6 +64,7 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
         task = tasks[name] = {**table, **for_every_task}
         reading = {key: task[key] if key == "labels" else task.pop(key) for key in _READING if key in task}
         if earlier and name in earlier.tasks:
+            task.pop("labels", None)  # They give the file's order. The task has its own.
             reading = {"like": earlier.columns.get(name)} | earlier.tasks[name].reading_options() | reading
         elif "kind" in task:
             from extrabert.tasks import TASKS
@@ -79,7 +80,8 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
                 f"{error} {in_toml if source.lower().endswith('.toml') else console.FOR_ONE_FILE}"
             ) from error
         if "dev" in task:
-            dev[name] = read(task.pop("dev"), **reading | {"like": reading.get("like") or data[name].columns})
+            reading["like"] = reading.get("like") or data[name].columns
+            dev[name] = read(task.pop("dev"), **reading)
 
     # Only now, so that a mistake in a file does not wait for torch to load.
     from extrabert import training

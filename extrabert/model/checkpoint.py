@@ -20,6 +20,7 @@ from extrabert.model.hardware import HOST
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+TASKS_FILE = "extrabert.json"
 _OLD_WEIGHTS_FILE = "pytorch_model.bin"
 _TEXT_FILES = [
     CONFIG_FILE,

@@ -77,8 +77,10 @@ class BertConfig:
             model_type in list(FAMILIES),
             f"This checkpoint is a {quoted(model_type)} model. Choose one whose model_type is: {listing(FAMILIES)}.",
         )
+        # ModernBERT's positions are rotary, whatever this key says.
+        usual = model_type == "modernbert" or stored.get("position_embedding_type", "absolute") == "absolute"
         require(
-            stored.get("position_embedding_type", "absolute") == "absolute" and not stored.get("is_decoder"),
+            usual and not stored.get("is_decoder"),
             "This BERT is a decoder or uses relative positions. Choose an encoder with absolute positions.",
         )
         family = FAMILIES[model_type]

@@ -136,6 +136,10 @@ class BertEncoder(nn.Module):
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write a standard checkpoint, which `transformers.AutoModel` and `AutoTokenizer` open too."""
+        require(
+            not committed(Path(folder).expanduser(), checkpoint.TASKS_FILE).exists(),
+            f"{folder} holds a whole model, whose heads need its own encoder. Save this one in another folder.",
+        )
         checkpoint.save_folder(folder, self.write_files)
 
     def write_files(self, folder: Path) -> None:

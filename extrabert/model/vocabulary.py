@@ -21,7 +21,9 @@ _NORMALIZER_SETTINGS = {
 
 def read_tokenizer(folder: Path, max_length: int) -> Tokenizer:
     settings = _optional_json(folder, "special_tokens_map.json") | _optional_json(folder, "tokenizer_config.json")
-    settings.pop("auto_map", None)
+    settings = {name: _marked(value) for name, value in settings.items() if name != "auto_map"}
+    if named := _optional_json(folder, CONFIG_FILE).get("tokenizer_class"):
+        settings["tokenizer_class"] = settings.get("tokenizer_class") or named
     path = committed(folder, "tokenizer.json")
     # `tokenizers` raises plain Exception for a damaged file.
     if path.exists():
@@ -39,16 +41,20 @@ def read_tokenizer(folder: Path, max_length: int) -> Tokenizer:
         for setting, attribute in _NORMALIZER_SETTINGS.items():
             setattr(backend.normalizer, attribute, settings.setdefault(setting, getattr(backend.normalizer, attribute)))
     if isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel) and "add_prefix_space" in settings:
-        backend.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
+        # The post-processor trims that space from the offsets, and must know that it was never in the text.
+        for part in (backend.pre_tokenizer, backend.post_processor):
+            if hasattr(part, "add_prefix_space"):
+                part.add_prefix_space = bool(settings["add_prefix_space"])
     return Tokenizer(backend, settings, max_length)
 
 
 def _from_word_list(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    named = settings.get("tokenizer_class") or _optional_json(folder, CONFIG_FILE).get("tokenizer_class")
-    kind = named or "BertTokenizer"
+    is_xlm = _optional_json(folder, CONFIG_FILE).get("model_type") == "xlm-roberta"
+    kind = settings.get("tokenizer_class") or ("XLMRobertaTokenizer" if is_xlm else "BertTokenizer")
     require(
         kind.removesuffix("Fast") in ("BertTokenizer", "DistilBertTokenizer"),
-        f"{folder} needs {kind}, which is not plain WordPiece. Choose a checkpoint that has a tokenizer.json.",
+        f"{folder} needs {kind}, which is not plain WordPiece. Choose a checkpoint that has a tokenizer.json, "
+        "or let transformers' AutoTokenizer save one into a copy of this one.",
     )
     special = {name: _content(settings[name]) for name in _SPECIAL_TOKENS if settings.get(name)}
     with reading(folder / "vocab.txt", Exception):
@@ -63,6 +69,13 @@ def _from_merges(folder: Path) -> tokenizers.Tokenizer:
         backend.post_processor = tokenizers.processors.RobertaProcessing(end, start, add_prefix_space=False)
     backend.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", tokenizers.AddedToken("<mask>", lstrip=True)])
     return backend
+
+
+def _marked(value: Any) -> Any:
+    """`transformers` needs this mark on a token in tokenizer_config.json, but leaves it out of its other file."""
+    if isinstance(value, list):
+        return list(map(_marked, value))
+    return {**value, "__type": "AddedToken"} if isinstance(value, dict) and "content" in value else value
 
 
 def _content(token: str | dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The model that users train, ask and save."""
 
+import inspect
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from extrabert import processes
 from extrabert.atomic import committed
 from extrabert.data import Example
 from extrabert.data.example import Input, in_chunks
-from extrabert.errors import quoted, require, require_choice
+from extrabert.errors import listing, quoted, require, require_choice
 from extrabert.heads.dense import load_stored
 from extrabert.model import BertEncoder, Tokens, checkpoint, hardware
 from extrabert.model.packing import passes_by_length, without_repeats
@@ -138,10 +139,15 @@ class MultiTaskModel(nn.Module):
         self, encoded: Mapping[str, Sequence[Encoded]], *, confidence: bool = False, **options: Any
     ) -> dict[str, list[Any]]:
         """Answer examples that each of some tasks has encoded."""
-        return self.map_outputs(
-            encoded,
-            lambda task, outputs, items: (task.answer if confidence else task.decode)(outputs, items, **options),
-        )
+        for option in options:
+            taken = any(_takes(self.tasks[name], option) for name in encoded)
+            require(taken, f"{listing(encoded)} takes no option {option!r}. Leave it out.")
+
+        def finish(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Sequence[Any]:
+            own = {option: value for option, value in options.items() if _takes(task, option)}
+            return (task.answer if confidence else task.decode)(outputs, items, **own)
+
+        return self.map_outputs(encoded, finish)
 
     @torch.no_grad()
     def map_outputs(self, encoded: Mapping[str, Sequence[Encoded]], finish: Finish) -> dict[str, list[Any]]:
@@ -260,3 +266,8 @@ class MultiTaskModel(nn.Module):
     def _read_distinct(self, sequences: Sequence[Tokens]) -> Tensor:
         distinct, places = without_repeats(sequences)
         return self.encoder.read(distinct)[hardware.to_device(np.array(places, int), self.encoder.device)]
+
+
+def _takes(task: Task, option: str) -> bool:
+    parameters = inspect.signature(task.decode).parameters.values()
+    return any(each.name == option or each.kind is each.VAR_KEYWORD for each in parameters)

@@ -13,7 +13,7 @@ from extrabert.multitask.scores import Scores
 from extrabert.tasks import Task
 
 FORMAT_VERSION = 1
-TASKS_FILE = "extrabert.json"
+TASKS_FILE = checkpoint.TASKS_FILE
 HEADS_FILE = "heads.safetensors"
 
 

@@ -148,6 +148,21 @@ def test_evaluate_does_not_take_a_files_numbers_for_its_own(tiny, tmp_path):
     assert "order of the file's numbers with --labels" in cli("evaluate", tmp_path / "m", file, status=1).stderr
     scores = json.loads(cli("evaluate", tmp_path / "m", file, "--labels", "B-PER,O", "--json").stdout)
     assert scores["tasks"]["tags"] == model.evaluate("tags", [eb.data.Example(["cat", "it"], label=names)])
+    cli("train", file, "--add-to", tmp_path / "m", "--labels", "B-PER,O", "--max-steps", 1, "--out", tmp_path / "n")
+    assert list(eb.MultiTaskModel.from_pretrained(tmp_path / "n").tasks["tags"].labels) == names
+
+
+@pytest.mark.parametrize(
+    ("header", "label", "flags", "expected"),
+    [("urgent", 1, [], "urgent"), ("urgent", 1, ["--label", "urgent"], "urgent"), ("label", "billing", [], "team")],
+)
+def test_evaluate_goes_by_the_column_and_then_by_the_labels(header, label, flags, expected, make_model, tmp_path):
+    flag = eb.Classification([0, 1])
+    model = make_model({"spam": flag, "urgent": flag, "team": eb.Classification(["billing", "shipping"])})
+    model.columns = {"spam": {"text": "text", "label": "label"}, "urgent": {"text": "text", "label": "urgent"}}
+    model.save_pretrained(tmp_path / "m")
+    file = write_csv(tmp_path / "test.csv", [("text", header), ("cat", label)])
+    assert list(json.loads(cli("evaluate", tmp_path / "m", file, *flags, "--json").stdout)["tasks"]) == [expected]
 
 
 def test_an_old_task_keeps_its_columns_and_its_bad_labels(tiny, tmp_path):

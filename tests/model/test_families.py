@@ -58,7 +58,7 @@ def random_checkpoint(folder, tiny, family, kind="AutoModel", **more):
     ("family", "more"),
     [
         *((family, {}) for family in FAMILIES),
-        ("modernbert", {"num_hidden_layers": 4}),
+        ("modernbert", {"num_hidden_layers": 4, "position_embedding_type": "sans_pos"}),
         ("modernbert", {"attention_bias": True, "mlp_bias": True, "norm_bias": True, "local_rope_theta": 50.0}),
     ],
 )
@@ -276,3 +276,30 @@ def test_a_real_classifier(real_checkpoint, real_data):
         "classification", texts, confidence=True
     )
     assert answers == [(each["label"], pytest.approx(each["score"], abs=1e-4)) for each in expected]
+
+
+def test_an_older_roberta_with_a_prefix_space(tiny, tmp_path):
+    random_checkpoint(tmp_path / "first", tiny, "roberta")
+    (tmp_path / "first/tokenizer.json").unlink()
+    (tmp_path / "first/vocab.txt").unlink(missing_ok=True)
+    words = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "\u0120", "I", "a", "\u0120I", "\u0120a"]
+    files = {
+        "vocab.json": json.dumps({word: at for at, word in enumerate(words)}),
+        "merges.txt": "#version: 0.2\n\u0120 I\n\u0120 a\n",
+        "tokenizer_config.json": json.dumps({"add_prefix_space": True}),
+        "special_tokens_map.json": json.dumps({"mask_token": {"content": "<mask>", "lstrip": True}}),
+    }
+    for name, text in files.items():
+        (tmp_path / "first" / name).write_text(text, encoding="utf-8")
+    ours = eb.BertEncoder.from_pretrained(tmp_path / "first")
+    ours.save_pretrained(tmp_path / "second")
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "second")("I a", return_offsets_mapping=True)
+    assert ours.tokenizer.show("I a")[1] == theirs.offset_mapping == [(0, 0), (0, 1), (2, 3), (0, 0)]
+
+
+def test_a_checkpoint_with_only_sentencepiece_is_told_what_to_do(tiny, tmp_path):
+    random_checkpoint(tmp_path, tiny, "xlm-roberta")
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (tmp_path / name).unlink()
+    with pytest.raises(eb.InputError, match=r"needs XLMRobertaTokenizer.*tokenizer\.json"):
+        eb.BertEncoder.from_pretrained(tmp_path)

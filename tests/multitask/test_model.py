@@ -109,3 +109,11 @@ def test_predict_all_answers_every_single_text_task_in_one_pass(make_model):
     assert model.predict_all(texts) == expected
     distinct_tokens = sum(map(len, model.encoder.tokenizer.encode(list(set(texts)))))
     assert passes in ([distinct_tokens], [distinct_tokens // 16 * 16 + 16])
+
+
+def test_an_option_goes_to_the_tasks_that_take_it(make_model):
+    model = make_model({"team": eb.Classification(["a", "b"]), "stars": eb.Regression(1, 5)})
+    answers = model.predict_all(["cat"], probabilities=True)
+    assert list(answers["team"][0]) == ["a", "b"] and answers["stars"] == model.predict("stars", ["cat"])
+    with pytest.raises(eb.InputError, match="'stars' takes no option 'probabilities'"):
+        model.predict("stars", ["cat"], probabilities=True)

@@ -99,3 +99,9 @@ def test_folders_that_are_not_this_versions_models(make_model, tiny, tmp_path):
         (tmp_path / "extrabert.json").write_text(content)
         with pytest.raises(eb.InputError, match=message):
             eb.MultiTaskModel.from_pretrained(tmp_path)
+
+
+def test_an_encoder_is_not_saved_under_another_models_heads(make_model, tiny, tmp_path):
+    make_model().save_pretrained(tmp_path)
+    with pytest.raises(eb.InputError, match="holds a whole model"):
+        eb.BertEncoder.from_pretrained(tiny).save_pretrained(tmp_path)

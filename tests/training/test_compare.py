@@ -110,12 +110,12 @@ def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkey
     with pytest.raises(eb.InputError, match="batch_size was 8"):
         compare(out=tmp_path, resume=True, batch_size=4)
     assert compare(out=tmp_path, resume=True) == expected
-    assert len(steps) == 1 + 2 * (6 + 4 + 3)
+    assert len(steps) == 1 + 2 * (6 + 8 + 5)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["comparison.html", "comparison.json"]
 
     more = {"together": eb.Sum(), "level": eb.Sum(size_exponent=0.25)}
     assert [row for row in compare(out=tmp_path, resume=True, strategies=more) if row.way != "level"] == expected
-    assert len(steps) == 1 + 2 * (6 + 4 + 3) + 2 * 6
+    assert len(steps) == 1 + 2 * (6 + 8 + 5) + 2 * 6
     with pytest.raises(eb.InputError, match="in that order"):
         compare(out=tmp_path, resume=True, strategies=dict(reversed(more.items())))
     with pytest.raises(eb.InputError, match=r"'size_exponent': 0\.25.*, and is .*'size_exponent': 0\.5"):

@@ -7,8 +7,9 @@ import pytest
 
 import extrabert as eb
 from extrabert.data import Example, Splits
+from extrabert.training.earlier import same_rows
 from extrabert.training.feed import fitted
-from extrabert.training.holdout import hold_out
+from extrabert.training.holdout import checksum, hold_out
 from tests.support import moods, rated_pairs, same_weights, snapshot, three_data, train
 from tests.training.test_resume import interrupt
 
@@ -194,6 +195,13 @@ def test_rows_that_were_learnt_under_another_name_are_not_scored(load, tiny, tmp
     assert second.held_out["again"] == first.held_out["mood"] and len(second.held_out["unrelated"]) == 8
 
 
+def test_earlier_dev_rows_count_from_all_tasks_unless_they_are_a_speck():
+    rows = [Example(str(number)) for number in range(2000)]
+    earlier = {"a": list(map(checksum, rows[:10])), "b": list(map(checksum, rows[10:15]))}
+    assert same_rows(rows[:700], earlier) == set(map(checksum, rows[:15]))
+    assert same_rows(rows, earlier) == same_rows(rows[13:40], earlier) == set()
+
+
 def test_a_stopped_call_resumes_on_the_same_model(tiny, tmp_path):
     def start():
         return eb.train({"mood": moods(100)}, tiny, max_steps=1, progress=False)
@@ -213,7 +221,12 @@ def test_an_old_task_takes_new_arguments_but_keeps_its_head(tiny):
     options = {"max_steps": 1, "progress": False}
     model = eb.train({"stars": rated_pairs(40)}, tiny, tasks={"stars": "regression"}, **options)
     before, more = model.tasks["stars"], {"stars": [*rated_pairs(40), Example("a", "b", 9.5)]}
-    for choice, message in [({}, "widen"), ("classification", "already"), ({"head": eb.heads.MLP()}, "already")]:
+    for choice, message in [
+        ({}, "widen"),
+        ({"high": "10"}, "wrong type"),
+        ("classification", "already"),
+        ({"head": eb.heads.MLP()}, "already"),
+    ]:
         with pytest.raises(eb.InputError, match=message):
             eb.train(more, model, tasks={"stars": choice}, **options)
     with pytest.raises(eb.InputError, match="main task"):
@@ -221,6 +234,8 @@ def test_an_old_task_takes_new_arguments_but_keeps_its_head(tiny):
     assert model.tasks["stars"] == before
     eb.train(more, model, tasks={"stars": {"high": 10}}, **options)
     assert (model.tasks["stars"].high, model.tasks["stars"].center) == (10, before.center)
+    eb.train(more, model, tasks={"stars": eb.Regression(0, None)}, **options)
+    assert (model.tasks["stars"].high, model.tasks["stars"].center) == (None, before.center)
 
 
 def test_a_refused_call_leaves_the_model_as_it_was(make_model):
