@@ -70,7 +70,7 @@ def structured_examples(
     # Without labels the rows are for prediction, where each must keep its place.
     if any(example.label is not None for example in examples):
         kept = _keep(table, kept, [example.label is not None for example in kept], "no label")
-        kept = _keep(table, kept, [bool("".join(example.texts).strip()) for example in kept], "no text")
+        kept = _keep(table, kept, [_has_text(example, answers) for example in kept], "no text")
         require(kept, f"{table.name}: every labelled row has an empty text. Choose another column with text=.")
     if not answers and kept[0].label is not None:
         name_labels(table, kept, labels, are_tags=has_words and several)
@@ -83,6 +83,12 @@ def _keep(table: Table, examples: list[Example], wanted: list[bool], fault: str)
         first = examples[wanted.index(False)].origin
         table.notes.append(f"{table.name}: left out {left_out:,} row(s) with {fault}, first at {first}.")
     return list(compress(examples, wanted))
+
+
+def _has_text(example: Example, is_question: bool) -> bool:
+    """Without a passage or an answer, a row such as a sheet's "Total" is no question."""
+    texts = example.texts[1:] if is_question and example.is_pair and _is_empty(example.label) else example.texts
+    return bool("".join(texts).strip())
 
 
 def _is_empty(label: Any) -> bool:

@@ -194,6 +194,8 @@ class BertEncoder(nn.Module):
         return super().train(mode and not self.frozen)
 
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
+        if self.device == hardware.HOST and not torch.is_grad_enabled():
+            memory.give_back_gaps(self.width * sum(map(len, sequences)))
         heads = self.config.num_attention_heads
         flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
         # Most of prediction's passes are full, so coarse sizes cost it little. Training pays for each spare token.

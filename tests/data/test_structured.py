@@ -82,7 +82,9 @@ def test_squad_keeps_its_passages_exact_and_names_its_questions(tmp_path):
 
 
 def test_questions_in_a_spreadsheet(tmp_path):
-    examples = read(saved(tmp_path, "qa.csv", "question,context,answer\nWho?,A cat naps.,cat\nWhy?,A cat naps.,\n"))
+    examples = read(
+        saved(tmp_path, "qa.csv", "question,context,answer\nWho?,A cat naps.,cat\nWhy?,A cat naps.,\nTotal,,")
+    )
     assert [e.label for e in examples] == ["cat", ""] and examples.task == {"kind": "question_answering"}
 
 

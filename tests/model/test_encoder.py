@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import extrabert as eb
+from extrabert.model import memory
 from tests.support import SMALL, relative_error, run_python
 
 TEXTS = ["the cat naps", "a dog runs and runs and it is very good", ""]
@@ -178,3 +180,13 @@ def test_prediction_on_a_cpu_uses_few_shapes(tiny):
     for count in range(30, 130):
         np.testing.assert_allclose(encoder.embed(TEXTS[:1] * count), alone.repeat(count, 0), atol=1e-5)
     assert all(rows % 16 == 0 for rows in shapes)
+
+
+def test_prediction_gives_memory_back_except_within_training(tiny, monkeypatch):
+    libc, encoder = Mock(), eb.BertEncoder.from_pretrained(tiny, device="cpu")
+    monkeypatch.setattr(memory, "_libc", libc)
+    monkeypatch.setattr(memory, "_VALUES_BETWEEN_TRIMS", 1)
+    encoder.embed(["cat"])
+    with memory.keeping_all_freed_memory():
+        encoder.embed(["cat"])
+        assert libc.malloc_trim.call_count == 1
