@@ -62,7 +62,7 @@ def _by_label_column(model: "MultiTaskModel", file: str, reading: dict[str, Any]
     from extrabert.data.table import bare
 
     header = {bare(str(reading["label"]))} if "label" in reading else set()
-    layout = layout_for(reading.get("text"), format=reading.get("format"))
+    layout = layout_for(reading.get("text"), like=model.columns.values(), format=reading.get("format"))
     # A pipe can be read only once. What is wrong with a file is told when it is read for a task.
     if Path(file).is_file() and not header:
         with suppress(InputError), open_table(file, layout, reading.get("encoding"), reading.get("sheet")) as table:

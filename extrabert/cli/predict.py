@@ -61,7 +61,7 @@ def predict(
     from extrabert.multitask import MultiTaskModel
 
     model = MultiTaskModel.from_pretrained(model_name, **console.given(hardware))
-    layout = layout_for(text, format="lines" if lines else format)
+    layout = layout_for(text, like=model.columns.values(), format="lines" if lines else format)
     with open_table(console.source_of(file), layout, encoding, sheet) as table:
         tasks_by_columns = _tasks_by_columns(model, tasks, table, text, text_pair)
         writer = table_writer(table, out, as_json=as_json, overwrite=overwrite)

@@ -1,7 +1,7 @@
 """Which columns of a table hold the texts, the label and the id."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import mean
 from typing import Any, Literal
@@ -43,8 +43,15 @@ class Columns:
 
 
 def layout_for(
-    text: Column | None, *, long_rows: bool = False, format: str | None = None, may_be_prose: bool = False
+    text: Column | None,
+    *,
+    like: Iterable[Mapping[str, str]] = (),
+    long_rows: bool = False,
+    format: str | None = None,
+    may_be_prose: bool = False,
 ) -> Layout:
+    """`like` has the columns of related files, whose names for the text show a header too."""
+    known = {bare(columns.get("text", "")) for columns in like} - {""}
     if format is not None:
         require_choice("format", format, FORMATS)
 
@@ -56,7 +63,7 @@ def layout_for(
         if isinstance(text, int):
             return int(0 <= text < len(cells) and re.fullmatch(texts, bare(as_text(cells[text]))) is not None)
         if not any(re.fullmatch(texts, name) for name in names):
-            return 0
+            return 2 * bool(known.intersection(names))
         return min(2, sum(bool(re.fullmatch(f"{texts}|{SURE_LABELS}|{LABELS}|{IDS}", name)) for name in set(names)))
 
     return Layout(headerness, isinstance(text, int), long_rows, format, may_be_prose and text is None)

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from extrabert.data.example import Example
 from extrabert.data.table import as_text, fold
 from extrabert.errors import InputError, listing, quoted
 
@@ -30,6 +32,11 @@ def label_key(label: Any) -> Any:
 def looks_numeric(spelling: str) -> bool:
     """Whether it is a number, perhaps with a currency or percent sign."""
     return any(pattern.fullmatch(fold(spelling).strip("%$€£¥ ")) for pattern in _NUMBERS.values())
+
+
+def is_total(text: str, spelling: str) -> bool:
+    """Whether a sheet's last row only adds up its column."""
+    return re.fullmatch(r"(grand )?totals?:?|sum:?", fold(text)) is not None and looks_numeric(spelling)
 
 
 def interpret(
@@ -86,6 +93,35 @@ def merges(label_of: Mapping[str, Any]) -> list[str]:
     # Scores written with more or fewer zeros are many and dull.
     most = 3 if any(isinstance(label, float) for label in spellings) else len(merged)
     return merged if len(merged) <= most else [*merged[:most], f"and {len(merged) - most} more"]
+
+
+def respelled(examples: Iterable[Example], like: Iterable[Example]) -> list[Example]:
+    """Spell each label as the other examples do. Spellings that either side keeps apart stay as they are."""
+    examples = list(examples)
+    ours, theirs = _spellings(examples), _spellings(like)
+    alike = [(*ours[key], *theirs[key]) for key in ours.keys() & theirs.keys()]
+    new = {both[0]: both[1] for both in alike if len(both) == 2 and both[0] != both[1]}
+
+    def changed(example: Example) -> Example:
+        labels = [new.get(label, label) for label in _labels_of(example)]
+        if labels == _labels_of(example):
+            return example
+        return replace(example, label=labels if isinstance(example.label, list) else labels[0])
+
+    return list(map(changed, examples)) if new else examples
+
+
+def _labels_of(example: Example) -> list[Any]:
+    """Its classes: no scores, and no tags of words."""
+    labels = example.label if isinstance(example.label, list) else [example.label]
+    return labels if example.spans is None and all(isinstance(label, str | int) for label in labels) else []
+
+
+def _spellings(examples: Iterable[Example]) -> dict[Any, list[Any]]:
+    found = defaultdict(list)
+    for label in {label for example in examples for label in _labels_of(example)}:
+        found[label_key(label)].append(label)
+    return found
 
 
 def joined(spellings: Collection[str]) -> str | None:

@@ -1,7 +1,6 @@
 """From a user's table to examples."""
 
 import math
-import re
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
@@ -17,8 +16,6 @@ from extrabert.data.splits import Split
 from extrabert.data.structured import is_structured, structured_examples
 from extrabert.data.table import Table, as_text, fold
 from extrabert.errors import InputError, listing, quoted, require, require_choice
-
-_TOTALS = re.compile(r"(grand )?totals?:?|sum:?")
 
 
 def read(
@@ -64,7 +61,8 @@ def read(
     if label_separator is not None:
         label_separator = str(label_separator).replace("\\n", "\n").replace("\\t", "\t")
         require(not any(map(str.isalnum, label_separator)), "label_separator= takes marks such as ',', not letters.")
-    with open_table(source, layout_for(text, format=format, may_be_prose=label is False), encoding, sheet) as table:
+    layout = layout_for(text, like=[like or {}], format=format, may_be_prose=label is False)
+    with open_table(source, layout, encoding, sheet) as table:
         columns = choose_columns(table, text, text_pair, label, id, like)
         sampled = len(table.header)
         marks = [missing] if isinstance(missing, str | int | float) else missing or ()
@@ -99,7 +97,7 @@ def examples_of(
     if counts:
         # Without labels the rows are for prediction, where each must keep its place.
         skipped += rows.keep([spelling in counts for spelling in rows.labels], "no label", notes)
-        if _TOTALS.fullmatch(fold(rows.texts[-1])) and label_spellings.looks_numeric(rows.labels[-1]):
+        if label_spellings.is_total(rows.texts[-1], rows.labels[-1]):
             skipped += rows.keep([True] * (len(rows) - 1) + [False], "a column's total", notes)
         has_text = zip(rows.texts, rows.pairs or rows.texts, strict=True)
         skipped += rows.keep([bool(first or second) for first, second in has_text], "no text", notes)

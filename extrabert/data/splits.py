@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from extrabert.data.example import Example
+from extrabert.data.labels import respelled
 
 
 class Split(Sequence[Example]):
@@ -42,12 +43,17 @@ class Split(Sequence[Example]):
     @overload
     def __getitem__(self, index: slice) -> "Split": ...
     def __getitem__(self, index: int | slice) -> "Example | Split":
-        return Split(self._examples[index], task=self.task) if isinstance(index, slice) else self._examples[index]
+        if isinstance(index, slice):
+            return Split(self._examples[index], columns=self.columns, task=self.task)
+        return self._examples[index]
 
     def __add__(self, other: Sequence[Example]) -> "Split":
         added = other if isinstance(other, Split) else Split(other)
         notes, task = self.notes + added.notes, self.task or added.task
-        return Split([*self, *added], self.skipped + added.skipped, notes, task=task)
+        # Reading merges the spellings of a label within one file, so two files may still differ.
+        has_classes = self.columns and added.columns and task.get("kind") != "question_answering"
+        more = respelled(added, like=self) if has_classes else added
+        return Split([*self, *more], self.skipped + added.skipped, notes, self.columns or added.columns, task)
 
     def __radd__(self, other: Sequence[Example]) -> "Split":
         return Split(other) + self

@@ -46,6 +46,8 @@ def structured_examples(
         if label is not None and answers:
             label = _as_answers(label, [cells[at] for at in starts])
             says_impossible |= any(fold(as_text(cells[at])) in ("true", "1") for at in flags)
+        elif separator and label == "-" and "-" not in map(as_text, () if labels is None else labels):
+            label = []
         elif label is not None:
             label = _as_list(place, unwritten(label), separator) if several else [as_text(label)]
         text = _plain(unwritten(cells[columns.text]) if has_words else cells[columns.text])
@@ -71,6 +73,8 @@ def structured_examples(
     if any(example.label is not None for example in examples):
         kept = _keep(table, kept, [example.label is not None for example in kept], "no label")
         kept = _keep(table, kept, [_has_text(example, answers) for example in kept], "no text")
+        if separator and kept and label_spellings.is_total(kept[-1].text, "".join(map(str, kept[-1].label))):
+            kept = _keep(table, kept, [example is not kept[-1] for example in kept], "a column's total")
         require(kept, f"{table.name}: every labelled row has an empty text. Choose another column with text=.")
     if not answers and kept[0].label is not None:
         name_labels(table, kept, labels, are_tags=has_words and several)

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from extrabert.data import Example
+from extrabert.data.labels import looks_numeric
 from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.tasks import metrics
 from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Points, Rows
@@ -78,6 +79,11 @@ class Regression(Task):
             )
 
     def target(self, label: Any) -> np.float32:
+        if isinstance(label, str) and looks_numeric(label):
+            raise InputError(
+                f"its label {quoted(label)} is text, as all in a file are when one is not a plain number. "
+                "Correct that one, or leave such rows out with missing=."
+            )
         if not (isinstance(label, Real) and math.isfinite(label)):
             raise InputError(f"its label {quoted(label)} is not a finite number. Correct it, or use Classification.")
         return np.float32((float(label) - self._center) / self._scale)
@@ -97,7 +103,8 @@ class Regression(Task):
         return metrics.value_scores(labels, predictions)
 
     def headline(self, scores: Mapping[str, float]) -> float:
-        return (1 + scores[self.metric]) / 2
+        has_own_score = self.metric == "pearson" != next(iter(scores))
+        return super().headline(scores) if has_own_score else (1 + scores[self.metric]) / 2
 
     def describe(self) -> str:
         return "regression from {:,.10g} to {:,.10g}".format(*self._range)

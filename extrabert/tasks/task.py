@@ -128,7 +128,7 @@ class Task(ABC):
     def headline(self, scores: Mapping[str, float]) -> float:
         """The task's term in the overall score, from 0 to 1. It is the first score, or 1 / (1 + it) if an error."""
         name, first = next(iter(scores.items()))
-        return 1 / (1 + max(0.0, first)) if self.is_error(name) else first
+        return 1 / (1 + max(first, 0.0)) if self.is_error(name) else first
 
     def is_error(self, score: str) -> bool:
         """Whether less of the named score is better."""

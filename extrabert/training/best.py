@@ -1,5 +1,6 @@
 """The weights with the best dev score so far."""
 
+import math
 from collections.abc import Mapping
 
 from torch import Tensor
@@ -42,6 +43,11 @@ class Best:
             self.weights = {name: tensor.to(HOST, copy=True) for name, tensor in self._model.state_dict().items()}
 
     def _merit(self, evaluation: Evaluation) -> float:
+        """A user's score can be NaN, as a correlation with constant answers is. That ranks last."""
+        value = self._value(evaluation)
+        return -math.inf if math.isnan(value) else value
+
+    def _value(self, evaluation: Evaluation) -> float:
         if self._task is None:
             return evaluation.scores.overall
         task, scores = self._model.tasks[self._task], evaluation.scores[self._task]

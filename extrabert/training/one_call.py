@@ -96,7 +96,8 @@ def train(
     except AlreadyFinishedError:
         return MultiTaskModel.from_pretrained(Path(out or ""), device=device, precision=precision)
     report.notes += notes
-    model.columns |= {name: part.columns for name in data if isinstance(part := train_of(data[name]), Split)}
+    parts = {name: train_of(data[name]) for name in data}
+    model.columns |= {name: part.columns for name, part in parts.items() if isinstance(part, Split) and part.columns}
     if destination:
         destination.save(model, report)
     return model

@@ -288,3 +288,28 @@ def test_a_row_of_several_labels_without_text_is_left_out(tmp_path):
 
 def test_labels_on_lines_of_their_own_in_a_cell():
     assert read([{"text": "x", "label": "sadness\nanger"}], label_separator="\\n")[0].label == ["sadness", "anger"]
+
+
+def test_a_dash_and_a_total_are_none_of_several_labels(tmp_path):
+    examples = read(saved(tmp_path, "a.csv", 'text,labels\nx,"red,blue"\ny,-\nTotal,2\n'), label_separator=",")
+    assert examples == [Example("x", label=["red", "blue"]), Example("y", label=[])]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (["Billing", "other"], ["billing", "new"], ["Billing", "new"]),
+        ([1, 2], ["1", "N/A"], [1, "N/A"]),
+        ([["Red"], []], [["red", "blue"], []], [["Red", "blue"], []]),
+    ],
+)
+def test_a_sum_of_files_spells_labels_alike_and_keeps_its_columns(first, second, expected):
+    one, other = (read({"subject": ["x", "y"], "team": each}, text="subject", label="team") for each in (first, second))
+    assert [example.label for example in one + other] == [*first, *expected]
+    assert (one + other)[:3].columns == {"text": "subject", "label": "team"}
+
+
+@pytest.mark.parametrize("text", [",Q5\n0,Late\n1,Fine\n", 'ID,Q5\n0,"Late\n\nMessage:\nsee above"\n1,Fine\n'])
+def test_a_related_files_columns_show_the_header(text, tmp_path):
+    examples = read(saved(tmp_path, "a.csv", text), like={"text": "Q5"}, label=False)
+    assert [example.text[:4] for example in examples] == ["Late", "Fine"]

@@ -1,5 +1,6 @@
 """Users' own classes keep their names, fields and meaning beside the built-in ones."""
 
+import math
 from dataclasses import dataclass
 
 import pytest
@@ -10,7 +11,7 @@ import extrabert as eb
 from extrabert.data import Splits
 from extrabert.heads import HEADS
 from extrabert.tasks import TASKS
-from tests.support import moods, train
+from tests.support import moods, rated_pairs, train
 
 
 @pytest.fixture(autouse=True)
@@ -144,3 +145,21 @@ def test_a_strategy_whose_state_could_not_come_back_is_refused_at_once(state, me
     with pytest.raises(eb.InputError, match=message):
         eb.MultiTaskTrainer(model, strategy, batch_size=4).fit({"x": LENGTHS}, checkpoint=tmp_path)
     assert strategy.steps == 1
+
+
+@pytest.mark.parametrize("errors", [[0.2, math.nan, 0.5], [math.nan, 0.2, math.nan]])
+def test_a_regressions_own_score_chooses_the_weights_and_nan_never_does(errors, make_model):
+    scores = iter(errors)
+
+    @eb.register_task("own_error")
+    class Own(eb.Regression):
+        def score(self, predictions, labels):
+            return {"rmse": next(scores, 1.0)}
+
+    report = train(make_model({"own": Own()}), {"own": Splits(rated_pairs(8), rated_pairs(4))}, 3)
+    assert report.best is report.history[errors.index(0.2)]
+
+
+def test_a_number_that_was_read_as_text_points_to_the_cause():
+    with pytest.raises(eb.InputError, match="when one is not a plain number"):
+        eb.Regression().target("4")
