@@ -285,7 +285,7 @@ def test_obvious_columns(file, content, expected):
         ('{"text": "a", "label": 1}\n{"text": "b", "label": [1, 2]}', {}, "the label is"),
         ('{"text": "a", "x": ' + "[" * 101 + "]" * 101 + "}", {}, "nested deeper than 100"),
         ("[" * 200_000, {}, "nested deeper than 100"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged gzip"),
         (AS_PEOPLE_SAVE_IT["parquet"][:-20], {}, "Parquet"),
         (AS_PEOPLE_SAVE_IT["xlsx"][:-50], {}, "workbook"),
         (workbook(A=ROWS, B=ROWS), {}, "'A', 'B'.*sheet="),
