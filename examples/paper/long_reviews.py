@@ -6,8 +6,8 @@ import extrabert as eb
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", help="the CS224N files")
-parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
-parser.add_argument("--frozen-layers", type=int, default=8)
+parser.add_argument("--encoder", default="FacebookAI/roberta-base")
+parser.add_argument("--frozen-layers", type=int, default=4)
 options = parser.parse_args()
 
 reviews = eb.data.cfimdb(options.folder)
