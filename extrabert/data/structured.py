@@ -66,7 +66,7 @@ def structured_examples(
     if answers:
         table.task["kind"] = "question_answering"
     # A column that is empty throughout holds no labels: that is how test sets hide their answers.
-    if not (says_impossible or any(not _is_empty(example.label) for example in examples)):
+    if not says_impossible and all(_is_empty(example.label) for example in examples):
         examples = [replace(example, label=None) for example in examples]
     kept = examples
     # Without labels the rows are for prediction, where each must keep its place.

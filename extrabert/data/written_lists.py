@@ -26,7 +26,8 @@ def unwritten(cell: Any) -> Any:
     if _WITHOUT_COMMAS.fullmatch(source):
         source = f"[{','.join(re.findall(_ITEM, source, re.S))}]"
     try:
-        return ast.literal_eval(_ArraysAsLists().visit(ast.parse(source, mode="eval")))
+        tree = ast.parse(source, mode="eval")
+        return ast.literal_eval(_ArraysAsLists().visit(tree) if "array" in source else tree)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return cell
 

@@ -30,7 +30,7 @@ from extrabert.tasks import TASKS, Encoded, Task
 Finish = Callable[[Task, Tensor, Sequence[Encoded]], Sequence[Any]]
 
 # Fewer rows have no useful statistics of their own: two always normalise to -1 and 1.
-_LEAST_ROWS_FOR_BATCH_NORM = 4
+LEAST_ROWS_FOR_BATCH_NORM = 4
 
 
 class MultiTaskModel(nn.Module):
@@ -106,7 +106,7 @@ class MultiTaskModel(nn.Module):
         if head.training:
             for module in head.modules():
                 if isinstance(module, nn.BatchNorm1d):
-                    module.train(len(vectors) >= _LEAST_ROWS_FOR_BATCH_NORM)
+                    module.train(len(vectors) >= LEAST_ROWS_FOR_BATCH_NORM)
         return head(vectors)
 
     @torch.no_grad()

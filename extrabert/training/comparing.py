@@ -15,6 +15,7 @@ from extrabert.gradients import Step, Strategy, Sum
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
+from extrabert.multitask.model import LEAST_ROWS_FOR_BATCH_NORM
 from extrabert.training.comparison import ALONE, Comparison, Trial, scores_without_each_part
 from extrabert.training.comparison_record import Record, identify
 from extrabert.training.feed import Feed
@@ -25,8 +26,6 @@ from extrabert.training.settings import Settings
 from extrabert.training.trainer import MultiTaskTrainer
 
 PAGE_FILE = "comparison.html"
-# Batch norm takes no statistics from fewer examples.
-_SMALLEST_STEP = 4
 
 
 class _FullSteps(Strategy):
@@ -39,7 +38,7 @@ class _FullSteps(Strategy):
 def _steps_alone(drawn: Mapping[str, int], name: str, batch_size: int) -> tuple[int, int]:
     """Their number and size. In full steps a small task would get too few to learn from, and so seem to gain."""
     least_steps = min(LEAST_STEPS, math.ceil(sum(drawn.values()) / batch_size))
-    size = min(batch_size, max(_SMALLEST_STEP, drawn[name] // least_steps))
+    size = min(batch_size, max(LEAST_ROWS_FOR_BATCH_NORM, drawn[name] // least_steps))
     return max(1, math.ceil(drawn[name] / size)), size
 
 
