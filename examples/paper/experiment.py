@@ -22,6 +22,7 @@ class Experiment:
         parser.add_argument("--dev-examples", type=int, help="the most to score each task on")
         parser.add_argument("--batch-size", type=int, default=32)
         parser.add_argument("--rate-factor", type=float, default=1, help="a small encoder needs 10 or more")
+        parser.add_argument("--head-rate", type=float, help="at the paper's rate, new heads need thousands of steps")
         parser.add_argument("--seed", type=int, default=0)
         parser.add_argument(
             "--out", type=Path, help="for the model and test predictions; a stopped run resumes from it"
@@ -53,7 +54,8 @@ class Experiment:
         """Train the `trained` tasks, or all, and score all. The paper has one constant rate, and no clipping."""
         options, model = self.options, self.model(tasks)
         rate = 1e-3 if options.frozen else learning_rate * options.rate_factor
-        settings = {"learning_rate": rate, "head_learning_rate": rate, "warmup": 0, "decay": "constant"}
+        head_rate = options.head_rate or rate
+        settings = {"learning_rate": rate, "head_learning_rate": head_rate, "warmup": 0, "decay": "constant"}
         settings |= {"batch_size": options.batch_size, "callbacks": [watcher(model)] if watcher else []}
         eb.MultiTaskTrainer(model, strategy, seed=options.seed, clip_norm=None, **settings).fit(
             {name: data[name] for name in trained or data},
