@@ -12,6 +12,7 @@ from extrabert.data.column_names import names_labels
 from extrabert.data.columns import Column, Columns, choose_columns, layout_for, text_cell
 from extrabert.data.example import Example
 from extrabert.data.sources import open_table
+from extrabert.data.spare_rows import wanted_rows
 from extrabert.data.splits import Split
 from extrabert.data.structured import is_structured, structured_examples
 from extrabert.data.table import Table, as_text, fold
@@ -96,12 +97,9 @@ def examples_of(
     skipped = 0
     if counts:
         # Without labels the rows are for prediction, where each must keep its place.
-        skipped += rows.keep([spelling in counts for spelling in rows.labels], "no label", notes)
-        if label_spellings.is_total(rows.texts[-1], rows.labels[-1]):
-            skipped += rows.keep([True] * (len(rows) - 1) + [False], "a column's total", notes)
-        has_text = zip(rows.texts, rows.pairs or rows.texts, strict=True)
-        skipped += rows.keep([bool(first or second) for first, second in has_text], "no text", notes)
-        require(rows, f"{table.name}: every labelled row has an empty text. Choose another column with text=.")
+        has_label = (spelling in counts for spelling in rows.labels)
+        has_text = map(any, zip(rows.texts, rows.pairs or rows.texts, strict=True))
+        skipped = rows.keep(wanted_rows(table, rows.numbers, has_label, has_text, rows.is_total))
         counts = Counter(rows.labels)
 
     def place(spelling: str) -> str:
@@ -160,13 +158,13 @@ class _Rows(Sequence[Example]):
                         self.numbers_as_such[spelling] = cell
                 self.labels.append(shared.setdefault(spelling, spelling))
 
-    def keep(self, wanted: list[bool], fault: str, notes: list[str]) -> int:
-        """Leave out the other rows, say so in `notes`, and return their number."""
+    def is_total(self, index: int) -> bool:
+        return label_spellings.is_total(self.texts[index], self.labels[index])
+
+    def keep(self, wanted: list[bool]) -> int:
+        """Leave out the other rows, and return their number."""
         left_out = wanted.count(False)
         if left_out:
-            first = f"{self.unit} {self.numbers[wanted.index(False)]}"
-            rows = f"1 row with {fault}, at" if left_out == 1 else f"{left_out:,} rows with {fault}, first at"
-            notes.append(f"{self.name}: left out {rows} {first}.")
             self.numbers = array("L", compress(self.numbers, wanted))
             for column in (self.texts, self.pairs, self.labels, self.ids):
                 column[:] = compress(column, wanted)

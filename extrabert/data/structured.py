@@ -11,6 +11,7 @@ from extrabert.data.column_names import PASSAGES, are_yes_or_no
 from extrabert.data.columns import Columns, text_cell
 from extrabert.data.example import Example
 from extrabert.data.label_lists import name_labels
+from extrabert.data.spare_rows import wanted_rows
 from extrabert.data.splits import Split
 from extrabert.data.table import ABSENT, Table, as_text, bare, fold, is_blank, is_list
 from extrabert.data.written_lists import are_lists, unwritten
@@ -36,8 +37,9 @@ def structured_examples(
     starts = [at for at, name in enumerate(table.header) if bare(name) == "answerstart"]
     flags = [at for at, name in enumerate(table.header) if bare(name) == "isimpossible"]
     unlabelled = set(map(label_spellings.label_key, missing))
-    examples, passages, says_impossible = [], dict[str, str](), False
+    examples, numbers, passages, says_impossible = list[Example](), list[int](), dict[str, str](), False
     for number, cells in table.rows:
+        numbers.append(number)
         place = table.place(number)
         label = None if columns.label is None else _plain(cells[columns.label])
         blank = is_blank(label) and not (answers or several)
@@ -68,25 +70,20 @@ def structured_examples(
     # A column that is empty throughout holds no labels: that is how test sets hide their answers.
     if not says_impossible and all(_is_empty(example.label) for example in examples):
         examples = [replace(example, label=None) for example in examples]
-    kept = examples
+
+    def is_total(index: int) -> bool:
+        row = examples[index]
+        return bool(separator) and label_spellings.is_total(row.text, "".join(map(str, row.label)))
+
+    kept, has_label = examples, [example.label is not None for example in examples]
     # Without labels the rows are for prediction, where each must keep its place.
-    if any(example.label is not None for example in examples):
-        kept = _keep(table, kept, [example.label is not None for example in kept], "no label")
-        kept = _keep(table, kept, [_has_text(example, answers) for example in kept], "no text")
-        if separator and kept and label_spellings.is_total(kept[-1].text, "".join(map(str, kept[-1].label))):
-            kept = _keep(table, kept, [example is not kept[-1] for example in kept], "a column's total")
-        require(kept, f"{table.name}: every labelled row has an empty text. Choose another column with text=.")
+    if any(has_label):
+        has_text = (_has_text(example, answers) for example in examples)
+        kept = list(compress(examples, wanted_rows(table, numbers, has_label, has_text, is_total)))
     if not answers and kept[0].label is not None:
         name_labels(table, kept, labels, are_tags=has_words and several)
         kept = kept if several else [replace(example, label=example.label[0]) for example in kept]
     return Split(kept, len(examples) - len(kept), table.notes, columns.names(table), table.task)
-
-
-def _keep(table: Table, examples: list[Example], wanted: list[bool], fault: str) -> list[Example]:
-    if left_out := wanted.count(False):
-        first = examples[wanted.index(False)].origin
-        table.notes.append(f"{table.name}: left out {left_out:,} row(s) with {fault}, first at {first}.")
-    return list(compress(examples, wanted))
 
 
 def _has_text(example: Example, is_question: bool) -> bool:
