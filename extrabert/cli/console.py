@@ -79,15 +79,20 @@ def together(*decorators: Decorator) -> Decorator:
 def file_option(flag: str, **attributes: Any) -> Decorator:
     """An option for all of a command's files. Given twice, click would keep the last value in silence."""
 
-    def only_value(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> Any:
-        if len(set(values)) > 1:
+    def only_value(context: click.Context, parameter: click.Parameter, values: Sequence[Any]) -> Any:
+        if any(value != values[0] for value in values):
             raise click.UsageError(f"{flag} is given twice. {FOR_ONE_FILE}")
-        value = values[0] if values else None
-        if value is not None and attributes.get("metavar") == "NAME,NAME...":
-            return [name.strip() for name in value.split(",")]
-        return int(value) if value and value.isdecimal() and attributes.get("metavar") == "COLUMN" else value
+        return values[0] if values else None
 
     return click.option(flag, multiple=True, callback=only_value, **attributes)
+
+
+def _column(value: str) -> str | int:
+    return int(value) if value.isdecimal() else value
+
+
+def _names(value: str) -> list[str]:
+    return [name.strip() for name in value.split(",")]
 
 
 def _import(context: click.Context, parameter: click.Parameter, modules: Sequence[str]) -> None:
@@ -122,8 +127,8 @@ hardware_options = together(
     click.option("--precision", help="auto (the default), fp32, bf16, fp16 or, to predict on a CPU, int8."),
 )
 text_options = together(
-    file_option("--text", metavar="COLUMN", help="The texts: a name, or a position from 0."),
-    file_option("--text-pair", metavar="COLUMN", help="The second text of each pair."),
+    file_option("--text", type=_column, metavar="COLUMN", help="The texts: a name, or a position from 0."),
+    file_option("--text-pair", type=_column, metavar="COLUMN", help="The second text of each pair."),
     file_option(
         "--encoding", help="For a file that is not UTF-8, UTF-16 or Windows-1252, or a pipe that is not UTF-8."
     ),
@@ -131,9 +136,12 @@ text_options = together(
     file_option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),
 )
 label_options = together(
-    file_option("--label", metavar="COLUMN", help="The labels: a name, or a position from 0."),
+    file_option("--label", type=_column, metavar="COLUMN", help="The labels: a name, or a position from 0."),
     file_option(
-        "--labels", metavar="NAME,NAME...", help="All the labels. In a list, a number is a position among them."
+        "--labels",
+        type=_names,
+        metavar="NAME,NAME...",
+        help="All the labels. In a list, a number is a position among them.",
     ),
     file_option("--label-separator", metavar="CHARACTERS", help="Between the several labels of one text."),
     click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),
