@@ -47,6 +47,16 @@ def find_checkpoint(name: str | Path, revision: str | None, *more_files: str) ->
     return folder
 
 
+def read_held_out(folder: Path) -> set[int]:
+    """All the rows that were kept from a saved model's encoder. It builds no task, whose class may not be imported."""
+    path = committed(folder, TASKS_FILE)
+    if not path.exists():
+        return set()
+    stored = read_json(path)
+    with reading(path, TypeError, AttributeError):
+        return set(stored.get("held_out_earlier", ())).union(*stored.get("held_out", {}).values())
+
+
 def save_folder(folder: str | Path, write_files: Callable[[Path], None]) -> None:
     """Replace the files that `write_files` writes, all or none, from the first process alone."""
     path = Path(folder).expanduser()

@@ -34,6 +34,7 @@ class BertEncoder(nn.Module):
 
     Attributes:
         stored_heads: The weights of the heads that the checkpoint came with, by the names in `Family.heads`.
+        held_out: Checksums of all the examples that `train` has held out from it, for whatever task.
 
     >>> encoder = BertEncoder.from_pretrained("google-bert/bert-base-uncased")
     >>> encoder.embed(["A cat naps."], pooling="mean").shape
@@ -50,6 +51,7 @@ class BertEncoder(nn.Module):
         # Off until its tests have passed on a GPU.
         self.flash_attention = False
         self.stored_heads: dict[str, dict[str, Tensor]] = {}
+        self.held_out: set[int] = set()
         self.standardisers: dict[str, Standardiser] = {}
         depth = range(config.num_hidden_layers)
         self.embeddings: Embeddings | ModernEmbeddings
@@ -129,7 +131,7 @@ class BertEncoder(nn.Module):
         with torch.device("meta"):
             encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(family, stored))
         encoder.load_state_dict(weight_names.from_foreign(family, stored, encoder.state_dict()), assign=True)
-        encoder.name = str(name)
+        encoder.name, encoder.held_out = str(name), checkpoint.read_held_out(folder)
         encoder.stored_heads = weight_names.stored_heads(family, stored, tied=settings.get("tie_word_embeddings", True))
         encoder.standardisers = {key: Standardiser(**part) for key, part in settings.get(_STANDARDISERS, {}).items()}
         return encoder.to(chosen_device).freeze(frozen).eval()

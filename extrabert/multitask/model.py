@@ -219,7 +219,7 @@ class MultiTaskModel(nn.Module):
         description = saving.Description(
             self.tasks, self.encoder.tokenizer.max_length, self.scores, self.columns, *history
         )
-        saving.write(folder, description, self.heads)
+        saving.write(folder, description, self.heads, set() if public else self.encoder.held_out)
 
     @classmethod
     def from_pretrained(

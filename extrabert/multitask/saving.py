@@ -28,7 +28,7 @@ class Description:
     untrained: list[str]
 
 
-def write(folder: Path, description: Description, heads: nn.Module) -> None:
+def write(folder: Path, description: Description, heads: nn.Module, ever_held_out: set[int]) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         "max_length": description.max_length,
@@ -36,6 +36,7 @@ def write(folder: Path, description: Description, heads: nn.Module) -> None:
         "scores": description.scores and asdict(description.scores),
         "columns": description.columns,
         "held_out": description.held_out,
+        "held_out_earlier": sorted(ever_held_out.difference(*description.held_out.values())),
         "untrained": description.untrained,
     }
     checkpoint.write_json(folder / TASKS_FILE, content)
@@ -57,12 +58,6 @@ def read_description(folder: Path) -> Description:
         scores = stored["scores"] and Scores(**stored["scores"])
         history = stored.get("held_out", {}), stored.get("untrained", [])
         return Description(tasks, stored["max_length"], scores, stored["columns"], *history)
-
-
-def read_held_out(folder: Path) -> dict[str, list[int]]:
-    """Without building the tasks, whose classes may not be imported."""
-    path = committed(folder, TASKS_FILE)
-    return checkpoint.read_json(path).get("held_out", {}) if path.exists() else {}
 
 
 def read_heads(folder: Path, heads: nn.Module) -> None:

@@ -2,33 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from extrabert.data import Example
 from extrabert.errors import InputError, require, require_choice
 from extrabert.model import BertEncoder
-from extrabert.multitask import MultiTaskModel, saving
+from extrabert.model.checkpoint import read_held_out
+from extrabert.multitask import MultiTaskModel
 from extrabert.tasks import TASKS, Task
-from extrabert.training.holdout import checksum
+from extrabert.training.holdout import MOST_DEV_EXAMPLES, checksum
 
 Start = str | Path | BertEncoder | MultiTaskModel
 _LEAST_SHARED_ROWS, _LEAST_SHARE = 3, 0.01
 
 
-def held_out_before(start: Start) -> Mapping[str, Sequence[int]]:
+def held_out_before(start: Start) -> set[int]:
     """An encoder from a saved model's folder has learnt that model's rows too."""
-    if isinstance(start, MultiTaskModel):
-        return start.held_out
-    return saving.read_held_out(Path(start.name if isinstance(start, BertEncoder) else start).expanduser())
+    encoder = start.encoder if isinstance(start, MultiTaskModel) else start
+    return encoder.held_out if isinstance(encoder, BertEncoder) else read_held_out(Path(encoder).expanduser())
 
 
-def same_rows(examples: Sequence[Example], held_out: Mapping[str, Sequence[int]]) -> set[int]:
+def same_rows(examples: Sequence[Example], held_out: set[int]) -> set[int]:
     """The rows that any earlier task held out, if they are too many for chance. The model then knows the others."""
     own = set(map(checksum, examples)) if held_out else set()
-    shared = own.intersection(chain.from_iterable(held_out.values()))
-    return shared if len(shared) >= max(_LEAST_SHARED_ROWS, _LEAST_SHARE * len(own)) else set()
+    shared = own & held_out
+    # A very large task holds out less than that share.
+    enough = min(_LEAST_SHARE * len(own), MOST_DEV_EXAMPLES / 2)
+    return shared if len(shared) >= max(_LEAST_SHARED_ROWS, enough) else set()
 
 
 def changed_task(name: str, known: Task, choice: Task | Mapping[str, Any]) -> Task:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from extrabert.data import Example, Splits
 from extrabert.data.table import bare
 from extrabert.tasks import Task
+from extrabert.tasks.labelled import LabelledTask, is_list_of_labels
 
 DEV_SHARE = 0.1
 MOST_DEV_EXAMPLES = 2000
@@ -36,7 +37,8 @@ def hold_out(
     }
     sizes = Counter(stratum_of.values())
     # A group that reaches into a task with its own dev set must stay in training.
-    groups = [rows for rows in _linked_rows(train) if all(row in stratum_of for row in rows)]
+    spare = stratum_of.keys() - _a_row_of_each_listed_label(train, tasks)
+    groups = [rows for rows in _linked_rows(train) if spare.issuperset(rows)]
     random.Random(seed).shuffle(groups)
     # Rare strata choose first. Else a task on the same texts could fill its own quota and shut them out.
     groups.sort(key=lambda rows: min(min(sizes[stratum_of[row]] for row in rows), 50))
@@ -75,6 +77,16 @@ def held_out_again(splits: Splits, checksums: Collection[int]) -> Splits:
     for example in splits.train:
         sides[checksum(example) in earlier].append(example)
     return Splits(sides[False], sides[True]) if sides[False] else splits
+
+
+def _a_row_of_each_listed_label(train: Mapping[str, Sequence[Example]], tasks: Mapping[str, Task]) -> set[Row]:
+    """A row with several labels or tags is in one stratum only, so strata alone could send all of a rare one to dev."""
+    first_row: dict[tuple[str, Hashable], Row] = {}
+    for name in (name for name in train if isinstance(tasks[name], LabelledTask)):
+        for index, example in enumerate(train[name]):
+            for label in example.label if is_list_of_labels(example.label) else ():
+                first_row.setdefault((name, label), (name, index))
+    return set(first_row.values())
 
 
 def _linked_rows(train: Mapping[str, Sequence[Example]]) -> list[list[Row]]:

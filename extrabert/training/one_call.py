@@ -119,6 +119,7 @@ def _with_tasks(model: MultiTaskModel, plan: Plan, seed: int) -> Iterator[None]:
     finally:
         # A stopped run needs them too, to resume on this very model.
         model.held_out = {n: rows for n, rows in plan.held_out.items() if n not in model.untrained} | model.held_out
+        model.encoder.held_out.update(*model.held_out.values())
         for name in model.untrained.intersection(new):
             del model.heads[list(model.tasks).index(name)], model.tasks[name]
             model.untrained.remove(name)

@@ -50,7 +50,7 @@ class Plan:
         trained = [name for name in known if model and name not in model.untrained]
         again = dict(given)
         for name in (name for name in data if not given[name].dev):
-            if rows := earlier.get(name) if name in trained else same_rows(given[name].train, earlier):
+            if rows := model.held_out.get(name) if model and name in trained else same_rows(given[name].train, earlier):
                 again[name] = held_out_again(given[name], rows)
         splits = hold_out(again, {name: fitted(name, tasks[name], given[name].train) for name in data}, seed, trained)
         notes = [*_notes_of_readers([*data.values(), *dev.values()]), *_decisions(given, splits, tasks, trained)]

@@ -195,11 +195,42 @@ def test_rows_that_were_learnt_under_another_name_are_not_scored(load, tiny, tmp
     assert second.held_out["again"] == first.held_out["mood"] and len(second.held_out["unrelated"]) == 8
 
 
-def test_earlier_dev_rows_count_from_all_tasks_unless_they_are_a_speck():
+@pytest.mark.parametrize("passed_on", ["in memory", "in folders", "by an encoder that was loaded"])
+def test_learnt_rows_stay_unscored_after_a_model_in_between(passed_on, tiny, tmp_path):
+    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(200))]
+    start, models = tiny, []
+    for seed, (name, part) in enumerate([("mood", rows[:100]), ("mood", rows[100:]), ("again", rows[:100])]):
+        folder = tmp_path / str(seed)
+        models.append(eb.train({name: part}, start, out=folder, seed=seed, max_steps=1, progress=False))
+        start = {"in memory": models[-1].encoder, "in folders": folder}.get(passed_on)
+        start = start or eb.BertEncoder.from_pretrained(folder)
+    assert models[2].held_out == {"again": models[0].held_out["mood"]}
+
+    (tmp_path / "public").mkdir()
+    models[2].write_files(tmp_path / "public", public=True)
+    assert eb.BertEncoder.from_pretrained(tmp_path / "public").held_out == set()
+
+
+@pytest.mark.parametrize("kind", [eb.MultiLabel, eb.Tagging])
+@pytest.mark.parametrize("seed", range(5))
+def test_every_label_of_a_list_stays_in_training(kind, seed):
+    rare = [f"rare{number}" for number in range(40)]
+    rows = [Example([f"word{n}", "b"], label=[rare[n] if n < 40 else "usual", "last"]) for n in range(200)]
+    split = hold_out({"x": Splits(rows)}, {"x": kind([*rare, "usual", "last"])}, seed)["x"]
+    assert {label for example in split.train for label in example.label} >= set(rare) and len(split.dev) == 20
+
+
+def test_earlier_dev_rows_count_unless_they_are_a_speck():
     rows = [Example(str(number)) for number in range(2000)]
-    earlier = {"a": list(map(checksum, rows[:10])), "b": list(map(checksum, rows[10:15]))}
-    assert same_rows(rows[:700], earlier) == set(map(checksum, rows[:15]))
+    earlier = set(map(checksum, rows[:15]))
+    assert same_rows(rows[:700], earlier) == earlier
     assert same_rows(rows, earlier) == same_rows(rows[13:40], earlier) == set()
+
+
+def test_a_very_large_tasks_earlier_dev_rows_are_no_speck():
+    rows = [Example(str(number)) for number in range(210_000)]
+    earlier = set(map(checksum, rows[:2000]))
+    assert same_rows(rows, earlier) == earlier
 
 
 def test_a_stopped_call_resumes_on_the_same_model(tiny, tmp_path):
