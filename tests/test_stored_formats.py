@@ -39,6 +39,13 @@ def test_a_model_of_format_1(model):
 
 def test_a_checkpoint_of_format_1(model):
     stored = json.loads((FIXTURES / "checkpoint-1/checkpoint.json").read_text())["progress"]["curves"]
-    report = fit(model)
+    resumed = []
+
+    class AtTheStart(eb.Callback):
+        def on_start(self, report, total_steps):
+            resumed.extend(answers(model))
+
+    report = fit(model, callbacks=[AtTheStart()])
+    assert resumed == pytest.approx(json.loads((FIXTURES / "checkpoint-answers-1.json").read_text()), abs=1e-5)
     assert (stored["steps"], report.steps) == (2, 6)
     assert [entry.tasks for entry in report.losses[:2]] == [entry["tasks"] for entry in stored["losses"]]
