@@ -34,9 +34,10 @@ def scatter_chart(points: Sequence[Point], x_name: str, y_name: str) -> str:
     return _svg(frame + diagonal + _dots([place(point) for point in _thinned(points)], _COLOURS[0], 0.4), y_name)
 
 
-def interval_chart(intervals: Mapping[str, tuple[float, float]], name: str) -> str:
-    """A dot with a margin on each side, for each row. Those that are clear of 0 are coloured."""
-    ticks = _ticks([0, *(middle + side * margin for middle, margin in intervals.values() for side in (-1, 1))])
+def interval_chart(intervals: Mapping[str, tuple[float, float]], name: str, *, signed: bool = False) -> str:
+    """A dot with a margin on each side, for each row. If they are `signed`, those that are clear of 0 are coloured."""
+    ends = [middle + side * margin for middle, margin in intervals.values() for side in (-1, 1)]
+    ticks = _ticks([0, *ends] if signed else ends)
     bottom = _TOP + 34 * len(intervals)
 
     def x(value: float) -> str:
@@ -47,7 +48,8 @@ def interval_chart(intervals: Mapping[str, tuple[float, float]], name: str) -> s
         parts.append(f'<path d="M{x(tick)},{_TOP} V{bottom}" stroke="{"#e3e3e3" if tick else "#555"}"/>')
         parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle">{tick:.8g}</text>')
     for row, (label, (middle, margin)) in enumerate(intervals.items()):
-        y, colour = _TOP + 34 * row + 22, _COLOURS[-1 if abs(middle) <= margin else 2 if middle > 0 else 1]
+        verdict = -1 if abs(middle) <= margin else 2 if middle > 0 else 1
+        y, colour = _TOP + 34 * row + 22, _COLOURS[verdict if signed else 0]
         parts.append(f'<text x="22" y="{y - 9}">{escape(label)}</text>')
         parts.append(f'<path d="M{x(middle - margin)},{y} H{x(middle + margin)}" stroke="{colour}" stroke-width="2"/>')
         parts.append(f'<circle cx="{x(middle)}" cy="{y}" r="4" fill="{colour}"/>')

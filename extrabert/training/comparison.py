@@ -89,14 +89,20 @@ class Comparison:
         return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), self._times(), _LEGEND])
 
     def save_html(self, path: str | Path) -> None:
-        """Write one self-contained page with the table and a plot. It quotes no texts."""
+        """Write one self-contained page with the table and its plots. It quotes no texts."""
         gains = {
             f"{r.task}, {r.way}": (r.gain, r.noise) for r in self._shown if r.gain is not None and r.noise is not None
         }
+        scores = {f"{r.task}, {r.way}": (r.score, r.spread) for r in self.results + self.overall()}
+        charts = [
+            interval_chart(gains, "gain and noise", signed=True),
+            interval_chart(scores, "score and spread"),
+            interval_chart({way: (time, 0) for way, time in self.seconds.items()}, "seconds"),
+        ]
         parts = [
             page.table(_COLUMNS, self._rows()),
             f'<p>{escape(self._times())}</p><p class="aside">{escape(_LEGEND)}</p>',
-            f'<div class="charts"><div>{interval_chart(gains, "gain")}</div></div>',
+            f'<div class="charts"><div>{"</div><div>".join(charts)}</div></div>',
         ]
         page.save(page.document("Alone or together", parts), Path(path).expanduser())
 

@@ -61,7 +61,7 @@ def test_the_runs_are_those_that_a_user_would_make(tiny, tmp_path):
     model = eb.train(data, tiny, 2, seed=1, batch_size=8, keep_best=None, progress=False)
     assert together.scores["mood"][0] == model.scores["mood"]["accuracy"]
     html = (tmp_path / "comparison.html").read_text()
-    assert "<svg" in html and "&lt;b&gt;score" in html and "<b>score" not in html
+    assert html.count("<svg") == 3 and "&lt;b&gt;score" in html and "<b>score" not in html
 
 
 def test_a_task_alone_gets_as_many_examples_whatever_its_size(tiny):
