@@ -1,12 +1,14 @@
-"""Runs the Python and TOML blocks of the manual, and the examples, at a small size."""
+"""Runs the Python and TOML blocks and the commands of the manual, and the examples, at a small size."""
 
 import gzip
 import json
 import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 import extrabert as eb
@@ -63,6 +65,20 @@ def test_a_block_runs(language, code, tmp_path):
         cli("train", "block.toml")
     else:
         assert "eb" in runpy.run_path("block.python", run_name="__main__")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/comparing.md"])
+def test_a_pages_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("extrabert.training.plan.LEAST_STEPS", 1)
+    workbook = openpyxl.Workbook()
+    for row in [("review", "rating"), *((e.text, e.label + 1) for e in rated_pairs(20))]:
+        workbook.active.append(row)
+    workbook.save("ratings.xlsx")
+    write_csv(tmp_path / "new.csv", [("body", "review"), ("a fine cat", "a dull dog")])
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+    commands = re.findall(r"^extrabert (.*)", "".join(blocks), re.M)
+    *_, compared = (cli(*shlex.split(command, comments=True)) for command in commands)
+    assert "Verdict" in compared.stdout
 
 
 @pytest.fixture
@@ -159,6 +175,14 @@ def test_glue(example):
     for split in ("train", "dev"):
         put(f"CoLA/{split}.tsv", "x\t1\t\ta cat naps\nx\t0\t*\tnaps a cat\n")
     assert example("glue.py", ".", "--tasks", "cola").startswith("cola: matthews")
+
+
+def test_other_data(example, monkeypatch):
+    monkeypatch.setattr(eb.data, "glue", lambda name, folder: eb.data.sst5())
+    monkeypatch.setattr("extrabert.training.plan.LEAST_STEPS", 1)
+    for part in ("train", "test"):
+        put(f"banking77/{part}.csv", Path("tickets.csv").read_text())
+    assert re.search(r"overall, against plain +defaults", example("other_data.py", "."))
 
 
 def test_domains(example):

@@ -8,7 +8,7 @@ from experiment import Experiment
 import extrabert as eb
 from extrabert.heads import Linear, Siamese
 
-experiment = Experiment(__doc__)
+experiment = Experiment(__doc__, saves=False, papers_rates=False)
 usual = experiment.three_tasks()
 sentiment, paraphrase = usual["sentiment"].labels, usual["paraphrase"].labels
 defaults = {

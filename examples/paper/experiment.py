@@ -11,7 +11,7 @@ from extrabert.data import Splits
 
 
 class Experiment:
-    def __init__(self, description: str) -> None:
+    def __init__(self, description: str, *, saves: bool = True, papers_rates: bool = True) -> None:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("folder", nargs="?", type=Path, help="holds cs224n/ and snli/; without it, the hub serves")
         parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
@@ -21,12 +21,13 @@ class Experiment:
         parser.add_argument("--examples", type=int, nargs=3, help="the most for sentiment, paraphrase and similarity")
         parser.add_argument("--dev-examples", type=int, help="the most to score each task on")
         parser.add_argument("--batch-size", type=int, default=32)
-        parser.add_argument("--rate-factor", type=float, default=1, help="a small encoder needs 10 or more")
-        parser.add_argument("--head-rate", type=float, help="at the paper's rate, new heads need thousands of steps")
         parser.add_argument("--seed", type=int, default=0)
-        parser.add_argument(
-            "--out", type=Path, help="for the model and test predictions; a stopped run resumes from it"
-        )
+        parser.set_defaults(out=None)
+        if papers_rates:
+            parser.add_argument("--rate-factor", type=float, default=1, help="a small encoder needs 10 or more")
+            parser.add_argument("--head-rate", type=float, help="at the paper's, new heads need thousands of steps")
+        if saves:
+            parser.add_argument("--out", type=Path, help="for the model and test predictions; a run resumes from it")
         self.options = parser.parse_args()
 
     def load(self, loader, subfolder: str = "cs224n") -> Splits:

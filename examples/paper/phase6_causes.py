@@ -9,7 +9,7 @@ from heads import richer_tasks
 
 import extrabert as eb
 
-experiment = Experiment(__doc__)
+experiment = Experiment(__doc__, saves=False)
 data = experiment.three_tasks(snli=True)
 papers = richer_tasks(data)
 
