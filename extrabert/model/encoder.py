@@ -34,7 +34,7 @@ class BertEncoder(nn.Module):
 
     Attributes:
         stored_heads: The weights of the heads that the checkpoint came with, by the names in `Family.heads`.
-        held_out: Checksums of all the examples that `train` has held out from it, for whatever task.
+        held_out: Checksums of the examples that `train` held out, for any task, and that it has not learnt since.
 
     >>> encoder = BertEncoder.from_pretrained("google-bert/bert-base-uncased")
     >>> encoder.embed(["A cat naps."], pooling="mean").shape

@@ -19,8 +19,9 @@ _LEAST_SHARED_ROWS, _LEAST_SHARE = 3, 0.01
 
 def held_out_before(start: Start) -> set[int]:
     """An encoder from a saved model's folder has learnt that model's rows too."""
-    encoder = start.encoder if isinstance(start, MultiTaskModel) else start
-    return encoder.held_out if isinstance(encoder, BertEncoder) else read_held_out(Path(encoder).expanduser())
+    if isinstance(start, MultiTaskModel):
+        return start.encoder.held_out.union(*start.held_out.values())
+    return start.held_out if isinstance(start, BertEncoder) else read_held_out(Path(start).expanduser())
 
 
 def same_rows(examples: Sequence[Example], held_out: set[int]) -> set[int]:

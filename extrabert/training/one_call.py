@@ -96,6 +96,8 @@ def train(
     except AlreadyFinishedError:
         return MultiTaskModel.from_pretrained(Path(out or ""), device=device, precision=precision)
     report.notes += notes
+    # Only now, so that a stopped call makes the same plan when it resumes on this encoder.
+    model.encoder.held_out.update(*model.held_out.values())
     parts = {name: train_of(data[name]) for name in data}
     model.columns |= {name: part.columns for name, part in parts.items() if isinstance(part, Split) and part.columns}
     if destination:
@@ -119,7 +121,6 @@ def _with_tasks(model: MultiTaskModel, plan: Plan, seed: int) -> Iterator[None]:
     finally:
         # A stopped run needs them too, to resume on this very model.
         model.held_out = {n: rows for n, rows in plan.held_out.items() if n not in model.untrained} | model.held_out
-        model.encoder.held_out.update(*model.held_out.values())
         for name in model.untrained.intersection(new):
             del model.heads[list(model.tasks).index(name)], model.tasks[name]
             model.untrained.remove(name)

@@ -8,13 +8,15 @@ from typing import Any
 from torch import nn
 
 from extrabert import processes
+from extrabert.data.example import as_examples
 from extrabert.errors import quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data
+from extrabert.multitask.examples import Data, train_of
 from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
 from extrabert.training.feed import Feed
+from extrabert.training.holdout import checksum
 from extrabert.training.rehearsal import rehearse
 from extrabert.training.report import Report
 from extrabert.training.run import Run
@@ -96,6 +98,10 @@ class MultiTaskTrainer:
                 model.encoder.standardisers = {}
             model.report = report = run.train()
             model.scores = report.scores
+            if model.encoder.held_out and not model.encoder.frozen:
+                model.encoder.held_out -= {
+                    checksum(example) for part in data.values() for example in as_examples(train_of(part))
+                }
             if earlier_scores and model.encoder.frozen:
                 # Tasks without data here answer just as before.
                 kept = {name: scores for name, scores in earlier_scores.tasks.items() if name not in feeds}

@@ -211,6 +211,27 @@ def test_learnt_rows_stay_unscored_after_a_model_in_between(passed_on, tiny, tmp
     assert eb.BertEncoder.from_pretrained(tmp_path / "public").held_out == set()
 
 
+def test_an_encoder_forgets_the_held_out_rows_that_it_goes_on_to_learn(tiny):
+    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(100))]
+    encoder = eb.train({"mood": rows}, tiny, max_steps=1, progress=False).encoder
+    for frozen, unlearnt in [(True, 10), (False, 0)]:
+        eb.train({"all": rows}, encoder, dev={"all": moods(8)}, frozen=frozen, max_steps=1, progress=False)
+        assert len(encoder.held_out) == unlearnt
+
+
+def test_a_stopped_call_resumes_on_the_same_encoder(tiny, tmp_path):
+    class Stop(eb.Callback):
+        def on_step(self, step, progress):
+            signal.raise_signal(signal.SIGINT)
+
+    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(220))]
+    data, encoder = {"large": rows[:200], "small": rows[200:]}, eb.BertEncoder.from_pretrained(tiny)
+    options = {"max_steps": 3, "progress": False, "out": tmp_path, "resume": True}
+    with pytest.raises(KeyboardInterrupt):
+        eb.train(data, encoder, callbacks=[Stop()], **options)
+    assert eb.train(data, encoder, **options).report.steps == 3
+
+
 @pytest.mark.parametrize("kind", [eb.MultiLabel, eb.Tagging])
 @pytest.mark.parametrize("seed", range(5))
 def test_every_label_of_a_list_stays_in_training(kind, seed):
