@@ -8,10 +8,10 @@ from extrabert.data import Splits
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", nargs="?", help="the CS224N files; without it, the data comes from the hub")
-parser.add_argument("--encoder", default="answerdotai/ModernBERT-base")
+parser.add_argument("--encoder", default="FacebookAI/roberta-base")
 parser.add_argument("--steps", type=int, default=2400, help="of 64 examples")
-parser.add_argument("--frozen-layers", type=int, default=7)
-parser.add_argument("--learning-rate", type=float, default=8e-5)
+parser.add_argument("--frozen-layers", type=int, default=4)
+parser.add_argument("--learning-rate", type=float, default=6e-5)
 parser.add_argument("--out", default="model")
 options = parser.parse_args()
 
