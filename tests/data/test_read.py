@@ -210,7 +210,7 @@ def test_rows_left_out_are_counted_and_told(file):
     split = read(file("text,label\na,1\nb,\nc,-\n,2\nd,n/a\ne,2\nTotal,5\n"), missing=["n/a", "-"])
     assert [(example.text, example.label) for example in split] == [("a", 1), ("e", 2)]
     assert split.skipped == 5
-    assert [note.rpartition("line ")[2] for note in split.notes] == ["3.", "8.", "5."]
+    assert [note.rpartition("line ")[2] for note in split.notes] == ["3.", "5.", "8."]
     assert split[1].origin.endswith("data.csv, line 7")
     assert labels([{"premise": "a", "hypothesis": "b", "label": label} for label in (0, -1)]) == [0]
 
