@@ -29,15 +29,15 @@ def hold_out(
     if all(splits.dev or name in trained for name, splits in data.items()):
         return dict(data)
     train = {name: list(splits.train) for name, splits in data.items()}
+    without_dev = {name: train[name] for name, splits in data.items() if not splits.dev and name not in trained}
     stratum_of = {
         (name, index): (name, tasks[name].stratum(example.label))
-        for name, splits in data.items()
-        if not splits.dev and name not in trained
-        for index, example in enumerate(train[name])
+        for name, examples in without_dev.items()
+        for index, example in enumerate(examples)
     }
     sizes = Counter(stratum_of.values())
     # A group that reaches into a task with its own dev set must stay in training.
-    spare = stratum_of.keys() - _a_row_of_each_listed_label(train, tasks)
+    spare = stratum_of.keys() - _a_row_of_each_listed_label(without_dev, tasks)
     groups = [rows for rows in _linked_rows(train) if spare.issuperset(rows)]
     random.Random(seed).shuffle(groups)
     # Rare strata choose first. Else a task on the same texts could fill its own quota and shut them out.
