@@ -13,15 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
-from extrabert.model.dropout import dropout
+from extrabert.model.block_attention import attend_in_block
 from extrabert.model.hardware import HOST, to_device
 
 Lengths = NDArray[np.int64]
-OUT_OF_SIGHT = -3e4
-_LONGEST_UNFUSED = 512
-_FEW_SCORES = 100_000
 # CUDA's attention kernels launch a row of their grid for each head of each sequence.
 _MOST_GRID_ROWS = 65535
 
@@ -52,7 +48,9 @@ class PaddedAttention:
         self.fused = _Blocks(lengths, groups, 3 if queries is None else 2, heads, device)
         self.query = _Blocks(lengths if queries is None else queries, groups, 1, heads, device)
         self.biases = [
-            to_device(np.where(real, 0, -np.inf).astype(np.float32).repeat(heads, 0)[:, None], device)
+            None
+            if real.all()
+            else to_device(np.where(real, 0, -np.inf).astype(np.float32).repeat(heads, 0)[:, None], device)
             for real in self.fused.real
         ]
 
@@ -61,55 +59,26 @@ class PaddedAttention:
     ) -> Tensor:
         parts = self.fused.gather(fused) if query is None else [*self.query.gather(query), *self.fused.gather(fused)]
         blocks = zip(*parts, self.biases, strict=True)
-        outputs = [_attend(q, k, v, bias, dropout_rate, reach) for q, k, v, bias in blocks]
+        outputs = [attend_in_block(q, k, v, bias, dropout_rate, reach) for q, k, v, bias in blocks]
         return self.query.scatter(outputs).unflatten(0, (-1, fused.shape[2]))
 
 
-class LoneAttention:
+def attend_alone(fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None) -> Tensor:
     """A single sequence is its own block, which spares a server's one request all planning and copying."""
-
-    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
-        self.bias = torch.zeros(1, 1, lengths[0], device=device)
-
-    def __call__(
-        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
-    ) -> Tensor:
-        *own_query, key, value = fused.permute(1, 2, 0, 3)
-        query = own_query[0] if query is None else query.transpose(0, 1)
-        return _attend(query, key, value, self.bias, dropout_rate, reach).transpose(0, 1)
+    *own_query, key, value = fused.permute(1, 2, 0, 3)
+    query = own_query[0] if query is None else query.transpose(0, 1)
+    return attend_in_block(query, key, value, None, dropout_rate, reach).transpose(0, 1)
 
 
-Attention = FlashAttention | PaddedAttention | LoneAttention
+Attention = Callable[..., Tensor]
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int | None) -> Tensor:
-    length = key.shape[1]
-    if reach is not None and length > reach + 1:
-        return _attend_nearby(query, key, value, bias, dropout_rate, reach)
-    if query.is_cpu and query.dtype == torch.bfloat16 and query.shape[:2].numel() * length < _FEW_SCORES:
-        # bf16 compiles a kernel for each new shape, which takes longer than a small block does in fp32.
-        with torch.autocast("cpu", enabled=False):
-            return _attend(query.float(), key.float(), value.float(), bias, dropout_rate, None).to(query.dtype)
-    # torch's fused CPU kernel has no dropout, and in bf16 it only pays once the scores outgrow the cache.
-    if not query.is_cpu or (dropout_rate == 0 and (query.dtype != torch.bfloat16 or length > _LONGEST_UNFUSED)):
-        return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias[None], dropout_rate)[0]
-    scores = torch.baddbmm(bias.to(query.dtype), query, key.mT, alpha=query.shape[-1] ** -0.5)
-    # On short rows, softmax is several times quicker in fp32.
-    weights = scores.softmax(-1, torch.float32 if length < 128 else None).to(value.dtype)
-    return dropout(weights, dropout_rate) @ value
-
-
-def _attend_nearby(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout_rate: float, reach: int) -> Tensor:
-    """A run of queries at a time, with only the keys in its reach, so that the cost is linear in the length."""
-    places = torch.arange(key.shape[1], device=key.device)
-    outputs = []
-    for start in range(0, len(places), size := max(2 * reach, 64)):
-        queries, keys = slice(start, start + size), slice(max(0, start - reach), start + size + reach)
-        far = (places[queries, None] - places[keys]).abs() > reach
-        # Finite, because a query of padding may have no real key in reach, and would give NaN.
-        nearby = bias[..., keys].clamp(min=OUT_OF_SIGHT).masked_fill(far, OUT_OF_SIGHT)
-        outputs.append(_attend(query[:, queries], key[:, keys], value[:, keys], nearby, dropout_rate, None))
-    return torch.cat(outputs, 1)
+def plan_attention(
+    lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None, *, flash: bool
+) -> Attention:
+    if flash:
+        return FlashAttention(lengths, heads, device, queries)
+    return attend_alone if len(lengths) == 1 else PaddedAttention(lengths, heads, device, queries)
 
 
 def _similar_lengths(lengths: Lengths, spare_tokens: int, most: int) -> Iterator[Lengths]:

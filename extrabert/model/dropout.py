@@ -20,8 +20,19 @@ def dropout(values: Tensor, rate: float) -> Tensor:
         return values
     if not values.is_cpu or torch.compiler.is_compiling():
         return functional.dropout(values, rate)
+    return values * _mask(values, rate)
+
+
+def add_dropped(base: Tensor, values: Tensor, rate: float) -> Tensor:
+    """`base + dropout(values, rate)`, in one pass over memory."""
+    if rate == 0 or not values.is_cpu or torch.compiler.is_compiling():
+        return base + dropout(values, rate)
+    return torch.addcmul(base, values, _mask(values, rate))
+
+
+def _mask(values: Tensor, rate: float) -> Tensor:
     start, size = int(torch.randint(_STARTS, ())), values.numel()
-    return values * _long_mask(rate, values.dtype).first(_STARTS + size)[start : start + size].view(values.shape)
+    return _long_mask(rate, values.dtype).first(_STARTS + size)[start : start + size].view(values.shape)
 
 
 class _LongMask:

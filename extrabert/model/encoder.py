@@ -174,7 +174,7 @@ class BertEncoder(nn.Module):
         self.asked_precision = precision
         for module in self.modules():
             if isinstance(module, Projection):
-                module.int8 = precision == "int8"
+                module.multiplier.int8 = precision == "int8"
         return self
 
     def compile(self, **options: Any) -> None:
@@ -200,8 +200,8 @@ class BertEncoder(nn.Module):
             memory.give_back_gaps(self.width * sum(map(len, sequences)))
         heads = self.config.num_attention_heads
         flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
-        # Most of prediction's passes are full, so coarse sizes cost it little. Training pays for each spare token.
-        sizes = (32 if self.training else 8) if self.device == hardware.HOST else None
+        # Spare tokens are cheaper than kernels for more sizes only where a narrow encoder predicts.
+        sizes = (32 if self.training or self.width >= 512 else 8) if self.device == hardware.HOST else None
         return pack(sequences, self.config, self.device, flash=flash, sizes_per_doubling=sizes)
 
     def autocast(self) -> torch.autocast:

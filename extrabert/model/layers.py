@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from extrabert.model.config import ACTIVATIONS, BertConfig
-from extrabert.model.dropout import dropout
+from extrabert.model.config import BertConfig
+from extrabert.model.dropout import add_dropped, dropout
 from extrabert.model.packing import PackedBatch
 from extrabert.model.projection import Projection
 from extrabert.model.rotary import rotate
@@ -36,7 +36,7 @@ class Layer(nn.Module):
         self.qkv = Projection(width, 3 * width)
         self.attention_out = Projection(width, width)
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.up = Projection(width, config.intermediate_size)
+        self.up = Projection(width, config.intermediate_size, activation=config.hidden_act)
         self.down = Projection(config.intermediate_size, width)
         self.output_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.compiled: Callable[..., Tensor] | None = None
@@ -55,10 +55,9 @@ class Layer(nn.Module):
     def feed_forward(self, hidden: Tensor, attended: Tensor) -> Tensor:
         """All that follows attention, which treats each token alone."""
         rate = self.config.hidden_dropout_prob if self.training else 0.0
-        attended = dropout(self.attention_out(attended), rate * self.config.family.drops_attention_output)
-        hidden = self.attention_norm(hidden + attended)
-        fed = self.down(ACTIVATIONS[self.config.hidden_act](self.up(hidden)))
-        return self.output_norm(hidden + dropout(fed, rate))
+        attention_rate = rate * self.config.family.drops_attention_output
+        hidden = self.attention_norm(add_dropped(hidden, self.attention_out(attended), attention_rate))
+        return self.output_norm(add_dropped(hidden, self.down(self.up(hidden)), rate))
 
 
 def attend(

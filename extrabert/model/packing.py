@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from extrabert.model.attention import Attention, FlashAttention, LoneAttention, PaddedAttention
+from extrabert.model.attention import Attention, plan_attention
 from extrabert.model.config import BertConfig
 from extrabert.model.hardware import to_device
 from extrabert.model.rotary import rotation
@@ -71,14 +71,14 @@ def pack(
     read_rows = (lengths.cumsum() - lengths)[sequence_of_row] + spans[span_of_row, 0] + _count_within(span_lengths)
 
     heads = config.num_attention_heads
-    attention = FlashAttention if flash else LoneAttention if len(sequences) == 1 else PaddedAttention
+    reads = np.bincount(sequence_of_row, minlength=len(sequences))
     return PackedBatch(
         ids=to_device(np.concatenate([tokens.ids for tokens in sequences], dtype=np.int64), device),
         segments=to_device(segments.astype(np.int64), device),
         positions=to_device(positions, device),
-        attention=attention(lengths, heads, device),
+        attention=plan_attention(lengths, heads, device, flash=flash),
         read_rows=to_device(read_rows, device),
-        read_attention=attention(lengths, heads, device, np.bincount(sequence_of_row, minlength=len(sequences))),
+        read_attention=plan_attention(lengths, heads, device, reads, flash=flash),
         span_of_row=to_device(span_of_row, device),
         span_lengths=to_device(span_lengths, device),
         spans=wanted_spans,

@@ -13,13 +13,13 @@ Product = Callable[[Tensor, Tensor | None], Tensor]
 # One less than a byte holds, because bf16 may round a scale down.
 _LARGEST_ACTIVATION = 126
 _ZERO = 128
-_ROWS_THAT_REPAY_A_LAYOUT = 1500
+_ROWS_THAT_REPAY_A_LAYOUT = 2500
 
 
-def laid_out(weight: Tensor) -> Product:
-    """With the weight in the order in which the kernel reads it. The bias then needs no pass of its own, either."""
+def laid_out(weight: Tensor, *, gelu: bool = False) -> Product:
+    """With the weight in the order in which the kernel reads it. The bias and `gelu` need no pass of their own."""
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-    return lambda rows, bias: _product(rows, packed, bias)
+    return lambda rows, bias: _product(rows, packed, bias, gelu=gelu)
 
 
 def in_int8(weight: Tensor) -> Product:
@@ -35,7 +35,7 @@ def in_int8(weight: Tensor) -> Product:
         sums = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, _ZERO, *weight_arguments, None, 1.0, 0, rows.dtype, "none", [], ""
         )
-        return sums.mul_(steps) if bias is None else torch.addcmul(bias.detach(), sums, steps, out=sums)
+        return sums.mul_(steps) if bias is None else torch.addcmul(bias.detach().to(sums.dtype), sums, steps, out=sums)
 
     return product
 
@@ -63,8 +63,9 @@ linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = _Linear.apply
 """`functional.linear` with its gradients, for a weight that changes between calls."""
 
 
-def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None, *, gelu: bool = False) -> Tensor:
+    # The last argument names GELU's approximation.
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "gelu" if gelu else "none", [], "none")
 
 
 def _times(left: Tensor, right: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extrabert.model.attention import OUT_OF_SIGHT
+from extrabert.model.block_attention import OUT_OF_SIGHT
 from extrabert.model.rotary import rotation
 
 if TYPE_CHECKING:

@@ -17,6 +17,7 @@ from extrabert.errors import require, require_count
 from extrabert.heads import Dense, Linear
 from extrabert.heads.dense import load_stored
 from extrabert.model import BertEncoder, Tokenizer, Tokens
+from extrabert.model.projection import Multiplier
 from extrabert.tasks.task import Encoded, Task, Use, register_task, rows_by_example
 from extrabert.tasks.token_reading import read_in_windows
 
@@ -162,11 +163,12 @@ class _TiedOutput(nn.Module):
         # In a tuple, so that the encoder's weights do not count as the head's too.
         self.shared = (encoder,)
         self.bias = nn.Parameter(torch.zeros(encoder.config.vocab_size))
+        self.multiplier = Multiplier()
 
     def forward(self, rows: Tensor) -> Tensor:
         [encoder] = self.shared
         with encoder.autocast():
-            return functional.linear(rows, encoder.embeddings.words.weight, self.bias).float()
+            return self.multiplier(rows, encoder.embeddings.words.weight, self.bias).float()
 
 
 def _with(tokens: Tokens, chosen: NDArray[np.int64], shown: Any) -> Tokens:

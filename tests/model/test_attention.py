@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from extrabert.model.attention import FlashAttention, PaddedAttention
-from extrabert.model.dropout import dropout
+from extrabert.model.attention import FlashAttention, PaddedAttention, plan_attention
+from extrabert.model.dropout import add_dropped, dropout
 from extrabert.model.hardware import HOST, seeded
 from tests.conftest import needs_cuda
 from tests.support import relative_error
@@ -52,6 +52,21 @@ def test_outputs_and_gradients(kind, place, dtype, tolerance, reads, seed, rate)
         assert relative_error(ours.grad.cpu(), reference.grad) < tolerance
 
 
+@pytest.mark.parametrize("lengths", [[240], [170, 170], [170, 163, 120]], ids=["alone", "even", "padded"])
+@pytest.mark.parametrize("shift", [0, 32, -32, 128, -128])
+@torch.no_grad()
+def test_prediction_in_bf16_is_right_however_far_the_scores_are_from_zero(lengths, shift):
+    torch.manual_seed(0)
+    fused = torch.randn(sum(lengths), 3, 2, 16).bfloat16()
+    # One query's scores all become `shift`, which bf16 holds exactly. So it must take the mean of the values.
+    fused[:, 1, :, 0], fused[5, 0] = 4, 0
+    fused[5, 0, :, 0] = shift
+    actual = plan_attention(np.array(lengths), 2, HOST, flash=False)(fused, 0.0)
+    expected = one_sequence_at_a_time(*fused.double().unbind(1), lengths, lengths)
+    assert relative_error(actual, expected) < 2e-2
+    assert relative_error(actual[5], fused[: lengths[0], 2].double().mean(0)) < 2e-2
+
+
 @pytest.mark.parametrize(("kind", "place", "dtype", "tolerance"), KINDS)
 def test_attention_dropout_is_applied_and_backward_uses_the_same_mask(kind, place, dtype, tolerance):
     lengths = np.array([16] * 40 + [8] * 40)
@@ -88,6 +103,17 @@ def test_dropout_is_unbiased_for_each_unit_in_each_type(rate, dtype):
     # Over the calls, a unit's mean and its agreement with its neighbours vary as those of independent draws do.
     assert masks.mean(0).std().item() == pytest.approx(masks.std().item() / 1000**0.5, rel=0.1)
     assert torch.corrcoef(masks[:, :50].T).fill_diagonal_(0).abs().max() < 0.2
+
+
+@pytest.mark.parametrize("rate", [0, 0.3])
+def test_adding_dropped_values_is_dropout_and_a_sum(rate):
+    base, values = torch.randn(50, 40, requires_grad=True), torch.randn(50, 40, requires_grad=True)
+    results = []
+    for add in (add_dropped, lambda base, values, rate: base + dropout(values, rate)):
+        with seeded(HOST, 3):
+            summed = add(base, values, rate)
+        results.append([summed, *torch.autograd.grad(summed.square().sum(), [base, values])])
+    torch.testing.assert_close(*results)
 
 
 def test_a_mask_is_the_same_after_a_larger_one_in_inference_mode():

@@ -19,15 +19,20 @@ needs_onednn = pytest.mark.skipif(not hardware.has_onednn(), reason="needs an x8
     ("form", "tolerance"), [("fp32", 1e-5), ("bf16", 1e-2), pytest.param("int8", 2e-2, marks=needs_onednn)]
 )
 @pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("activation", [None, "gelu", "relu"])
 @torch.no_grad()
-def test_a_kept_form_is_right_and_follows_its_weight(form, tolerance, bias):
+def test_a_kept_form_is_right_and_follows_its_weight(form, tolerance, bias, activation):
     torch.manual_seed(0)
-    layer, rows = Projection(320, 400, bias), torch.randn(5, 320) * torch.tensor([[1e-3], [1], [1e3], [1], [0]])
-    layer.int8 = form == "int8"
+    layer, rows = (
+        Projection(320, 400, bias, activation),
+        torch.randn(5, 320) * torch.tensor([[1e-3], [1], [1e3], [1], [0]]),
+    )
+    layer.multiplier.int8 = form == "int8"
     changes = [lambda: None, lambda: layer.weight[300].mul_(-9), lambda: layer.weight.data[:, 319].neg_()]
     for change in changes:
         change()
         expected = functional.linear(rows, layer.weight, layer.bias)
+        expected = getattr(functional, activation)(expected) if activation else expected
         with torch.autocast("cpu", torch.bfloat16, enabled=form == "bf16"):
             for actual in (layer(rows), torch.cat([layer(rows, stop=100), copy.deepcopy(layer)(rows, start=100)], 1)):
                 assert all(relative_error(a, b) < tolerance for a, b in zip(actual[:4], expected, strict=False))
@@ -64,7 +69,7 @@ def test_int8_levels_never_wrap_round(dtype):
 def test_int8_sums_do_not_overflow():
     layer = Projection(64, 16, bias=False)
     layer.weight.fill_(1)
-    layer.int8 = True
+    layer.multiplier.int8 = True
     assert layer(torch.ones(1, 64)).flatten().tolist() == pytest.approx([64] * 16)
 
 
@@ -84,6 +89,15 @@ def test_int8_trains_only_heads(tiny):
         train(model, three_data())
     model.encoder.freeze()
     assert train(model, three_data()).skipped_steps == 0
+
+
+def test_masks_are_filled_from_word_vectors_that_another_task_has_trained(from_hub):
+    tasks = {"words": eb.MaskedLM(), "mood": three_tasks()["mood"]}
+    model, text = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(from_hub(SMALL)), tasks), ["A [MASK] film."]
+    before = model.predict("words", text, top=5)
+    train(model, {"mood": moods(24)})
+    # A copy has no kept weights.
+    assert model.predict("words", text, top=5) == copy.deepcopy(model).predict("words", text, top=5) != before
 
 
 def counting(model):
