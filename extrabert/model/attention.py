@@ -47,12 +47,7 @@ class PaddedAttention:
         groups = list(_similar_lengths(lengths, 96 if device == HOST else 4096, _MOST_GRID_ROWS // heads))
         self.fused = _Blocks(lengths, groups, 3 if queries is None else 2, heads, device)
         self.query = _Blocks(lengths if queries is None else queries, groups, 1, heads, device)
-        self.biases = [
-            None
-            if real.all()
-            else to_device(np.where(real, 0, -np.inf).astype(np.float32).repeat(heads, 0)[:, None], device)
-            for real in self.fused.real
-        ]
+        self.biases = [None if real.all() else to_device(_bias(real, heads), device) for real in self.fused.real]
 
     def __call__(
         self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
@@ -79,6 +74,10 @@ def plan_attention(
     if flash:
         return FlashAttention(lengths, heads, device, queries)
     return attend_alone if len(lengths) == 1 else PaddedAttention(lengths, heads, device, queries)
+
+
+def _bias(real: NDArray[np.bool_], heads: int) -> NDArray[np.float32]:
+    return np.where(real, 0, -np.inf).astype(np.float32).repeat(heads, 0)[:, None]
 
 
 def _similar_lengths(lengths: Lengths, spare_tokens: int, most: int) -> Iterator[Lengths]:

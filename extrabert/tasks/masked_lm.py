@@ -167,8 +167,10 @@ class _TiedOutput(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         [encoder] = self.shared
+        # In fp32 a kept copy of the table would spare no cast, and XLM-R's would take 768 MB.
+        multiply = functional.linear if encoder.precision == "fp32" else self.multiplier
         with encoder.autocast():
-            return self.multiplier(rows, encoder.embeddings.words.weight, self.bias).float()
+            return multiply(rows, encoder.embeddings.words.weight, self.bias).float()
 
 
 def _with(tokens: Tokens, chosen: NDArray[np.int64], shown: Any) -> Tokens:
