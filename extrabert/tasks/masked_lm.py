@@ -165,10 +165,16 @@ class _TiedOutput(nn.Module):
         self.bias = nn.Parameter(torch.zeros(encoder.config.vocab_size))
         self.multiplier = Multiplier()
 
+    def train(self, mode: bool = True) -> Self:
+        """Other tasks' steps change the table without a call of this head, so its copy goes now."""
+        if mode:
+            self.multiplier = Multiplier()
+        return super().train(mode)
+
     def forward(self, rows: Tensor) -> Tensor:
         [encoder] = self.shared
-        # In fp32 a kept copy of the table would spare no cast, and XLM-R's would take 768 MB.
-        multiply = functional.linear if encoder.precision == "fp32" else self.multiplier
+        # The multiplier keeps a copy of the table, which is only worth its memory where it spares a cast in each pass.
+        multiply = self.multiplier if encoder.precision == "bf16" else functional.linear
         with encoder.autocast():
             return multiply(rows, encoder.embeddings.words.weight, self.bias).float()
 

@@ -41,13 +41,14 @@ def test_a_kept_form_is_right_and_follows_its_weight(form, tolerance, bias, acti
 
 @needs_onednn
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
-@pytest.mark.parametrize("rows", [1, 333])
+@pytest.mark.parametrize("rows", [1, 333, 2600])
 def test_onednn_gives_the_gradients_of_torchs_own_product(dtype, tolerance, rows):
     if dtype == torch.bfloat16 and not hardware.has_native_bf16(hardware.HOST):
         pytest.skip("needs a CPU with bf16")
     torch.manual_seed(0)
     exact = [torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in [(rows, 70), (90, 70), (90,)]]
-    narrow = [tensor.detach().to(dtype).requires_grad_() for tensor in exact]
+    # The bias stays in fp32, as in the encoder.
+    narrow = [tensor.detach().to(dtype if tensor.ndim == 2 else torch.float32).requires_grad_() for tensor in exact]
     expected, actual, direction = functional.linear(*exact), products.linear(*narrow), torch.randn(rows, 90)
     expected.backward(direction.double())
     actual.backward(direction.to(dtype))
