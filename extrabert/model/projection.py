@@ -42,7 +42,7 @@ class Multiplier:
         if start or stop:
             weight, bias = weight[start:stop], None if bias is None else bias[start:stop]
         if torch.compiler.is_compiling() or not (rows.is_cpu and len(rows)):
-            return self._activate(functional.linear(rows, weight, bias))
+            return _activated(functional.linear(rows, weight, bias), self.activation)
 
         learning = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (rows, weight, bias))
         if learning:
@@ -52,22 +52,19 @@ class Multiplier:
         if dtype == torch.bfloat16 and not self.int8 and is_small and few_rows:
             # bf16 compiles and keeps a kernel for each new shape, which costs more than this product does in fp32.
             with torch.autocast("cpu", enabled=False):
-                return self._activate(functional.linear(rows.float(), weight, bias)).to(dtype)
+                return _activated(functional.linear(rows.float(), weight, bias), self.activation).to(dtype)
         rows = rows.to(dtype)
         if self.int8 and not learning:
             return self._kept_product(weight, (start, stop), torch.int8)(rows, bias)
         if is_small or not _suits_onednn(dtype, few_rows=few_rows and not learning):
-            return self._activate(functional.linear(rows, weight, bias))
+            return _activated(functional.linear(rows, weight, bias), self.activation)
         if learning:
-            return self._activate(products.linear(rows, weight.to(dtype), bias))
+            return _activated(products.linear(rows, weight.to(dtype), bias), self.activation)
         return self._kept_product(weight, (start, stop), dtype)(rows, bias)
 
     def __getstate__(self) -> dict[str, Any]:
         """oneDNN's tensors cannot be copied."""
         return vars(self) | {"_kept": {}}
-
-    def _activate(self, outputs: Tensor) -> Tensor:
-        return ACTIVATIONS[self.activation](outputs) if self.activation else outputs
 
     def _kept_product(self, weight: Tensor, part: tuple[int, int | None], dtype: torch.dtype) -> Product:
         version = 0 if weight.is_inference() else weight._version
@@ -98,7 +95,11 @@ def _prepared(weight: Tensor, dtype: torch.dtype, activation: str | None) -> Pro
     if activation == "gelu" and dtype != torch.int8:
         return products.laid_out(weight.to(dtype), gelu=True)
     product = products.in_int8(weight) if dtype == torch.int8 else products.laid_out(weight.to(dtype))
-    return (lambda rows, bias: ACTIVATIONS[activation](product(rows, bias))) if activation else product
+    return lambda rows, bias: _activated(product(rows, bias), activation)
+
+
+def _activated(outputs: Tensor, activation: str | None) -> Tensor:
+    return ACTIVATIONS[activation](outputs) if activation else outputs
 
 
 def _suits_onednn(dtype: torch.dtype, *, few_rows: bool) -> bool:
