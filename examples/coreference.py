@@ -88,4 +88,5 @@ if __name__ == "__main__":
 
     gap = Splits(*(read_gap(options.folder, split) for split in ("development", "validation", "test")))
     model = eb.train({"same": gap}, options.encoder, options.epochs, tasks={"same": Coreference()}, batch_size=16)
-    print(f"F1: {model.scores['same']['f1']:.3f} on validation, {model.evaluate('same', gap.test)['f1']:.3f} on test")
+    on_dev, on_test = (model.evaluate("same", part)["f1"] for part in (gap.dev, gap.test))
+    print(f"F1: {on_dev:.3f} on validation, {on_test:.3f} on test")

@@ -26,4 +26,4 @@ model = eb.train(
 )
 for name, splits in data.items():
     metric = splits.task["metric"]
-    print(f"{name}: {metric} {100 * model.scores[name][metric]:.1f}")
+    print(f"{name}: {metric} {100 * model.evaluate(name, splits)[metric]:.1f}")

@@ -1,5 +1,6 @@
 """The errors that a user can mend. Each message names the cause and the remedy."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -7,6 +8,9 @@ from itertools import islice
 
 class ExtrabertError(Exception):
     """Base of every error that extrabert raises on purpose."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(ExtrabertError, ValueError):
@@ -19,6 +23,11 @@ class NotFoundError(ExtrabertError, FileNotFoundError):
 
 class DivergedError(ExtrabertError, ArithmeticError):
     """Training gives nothing but gradients that are not finite."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file's name or a user's text cannot steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def listing(values: Iterable[object], most: int = 20) -> str:

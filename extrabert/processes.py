@@ -71,7 +71,7 @@ def largest(values: Sequence[float]) -> list[float]:
         return list(values)
     tensor = torch.tensor(values, dtype=torch.float64)
     with _needing_all():
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, _hosts(dist.group.WORLD))
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, _hosts(_world()))
     return tensor.tolist()
 
 
@@ -80,7 +80,7 @@ def gather(value: Value) -> list[Value]:
     values = [value] * count()
     if count() > 1:
         with _needing_all():
-            dist.all_gather_object(values, value, _hosts(dist.group.WORLD))
+            dist.all_gather_object(values, value, _hosts(_world()))
     return values
 
 
@@ -94,13 +94,17 @@ def write_once(write: Callable[[], object]) -> None:
             write()
         return
     _writes["count"] += 1
-    store, key = dist.distributed_c10d._get_default_store(), "extrabert/{round}/{count}".format(**_writes)
+    store, key = _world().get_group_store(), "extrabert/{round}/{count}".format(**_writes)
     if is_first():
         write()
         store.set(key, "written")
     else:
         with _needing_all():
             store.wait([key])
+
+
+def _world() -> Any:
+    return dist.group.WORLD
 
 
 @lru_cache(maxsize=1)

@@ -14,6 +14,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="how many times the resume test kills its run")
+    parser.addoption("--loads", type=int, default=60, help="how many times the stress test loads during saves")
     parser.addoption("--real-checkpoints", action="store_true", help="also check every family's, about 4 GB")
 
 

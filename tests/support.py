@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -128,7 +129,18 @@ def every_strategy():
 
 
 def with_dev(data):
-    return {name: eb.data.Splits(examples, examples[:5]) for name, examples in data.items()}
+    return {name: eb.data.Splits(examples, unseen(examples[:5])) for name, examples in data.items()}
+
+
+def unseen(examples):
+    """The same rows with one more word at the end, because rows that are trained on are never scored."""
+
+    def changed(example):
+        if example.spans is not None:
+            return Example([*example.words, "cats"], label=[*example.label, "O"])
+        return replace(example, text=f"{example.text} cats")
+
+    return list(map(changed, examples))
 
 
 class AtStep(eb.Callback):

@@ -16,7 +16,7 @@ from extrabert.data import Example, Splits
 from extrabert.heads import HEADS
 from extrabert.tasks import TASKS
 from tests.cli.test_cli import cli, write_csv
-from tests.support import ROOT, documents, moods, questions, rated_pairs, tagged
+from tests.support import ROOT, documents, moods, questions, rated_pairs, tagged, unseen
 
 BLOCKS = [
     pytest.param(language, code, id=f"{page.name}-{index}")
@@ -50,7 +50,7 @@ def small_world(tiny, tmp_path, monkeypatch):
         ("snli", duplicates, (False, True)),
         ("snli_similarity", pairs, ()),
     ]:
-        splits = Splits(examples, examples, [Example(*e.texts, id="t") for e in examples[:2]], labels)
+        splits = Splits(examples, unseen(examples), [Example(*e.texts, id="t") for e in examples[:2]], labels)
         monkeypatch.setattr(eb.data, name, _loader(name, splits))
     (tmp_path / "notes.txt").write_text("\n\n".join(example.text for example in documents(20)))
     teams = {"bad": "billing", "good": "shipping"}
@@ -159,8 +159,8 @@ def test_four_kinds(example):
         ("goemotions/labels.txt", "joy\nfear"),
         ("wikitext2/wiki.test.raw.gz wikitext2/wiki.valid.raw.gz", Path("notes.txt").read_text()),
     ]:
-        for name in names.split():
-            put(name, text)
+        for name, word in zip(names.split(), ("cat", "car"), strict=False):
+            put(name, text.replace("cat", word).replace("Cat", word.title()))
     assert example("four_kinds.py", ".").count("for the baseline") == 4
 
 

@@ -25,12 +25,13 @@ FILES = {
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path = self.path.partition("?")[0]
+        files = FILES | ({"config.json": b'{"model_type": "t5"}'} if "/t5/" in path else {})
         if "/absent" in path:
             self.reply(401, {"X-Error-Code": "RepoNotFound"})
         elif "/revision/v9" in path:
             self.reply(404, {"X-Error-Code": "RevisionNotFound"})
         elif "/tree/" in path:
-            tree = [{"type": "file", "path": name, "size": len(b), "oid": digest(b)} for name, b in FILES.items()]
+            tree = [{"type": "file", "path": name, "size": len(b), "oid": digest(b)} for name, b in files.items()]
             self.reply(200, {}, json.dumps(tree).encode())
         elif path.startswith("/api/"):
             siblings = [{"rfilename": name} for name in FILES]
@@ -39,8 +40,10 @@ class Hub(BaseHTTPRequestHandler):
             self.reply(401, {"X-Error-Code": "GatedRepo"})
         else:
             name = path.rpartition("/")[2]
-            headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{digest(FILES[name])}"'}
-            self.reply(200, headers, FILES[name], cut=name == self.server.cut_short)
+            content = files[name]
+            self.server.fetched.add(name)
+            headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{digest(content)}"'}
+            self.reply(200, headers, content, cut=name == self.server.cut_short)
 
     do_HEAD = do_GET
 
@@ -63,7 +66,7 @@ def digest(content):
 @pytest.fixture
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.cut_short = None
+        server.cut_short, server.fetched = None, set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
         def find(*names, offline=False):
@@ -75,7 +78,7 @@ def hub(tmp_path):
                 for name, _, revision in (given.partition("@") for given in sys.argv[1:]):
                     try:
                         print(*sorted(path.name for path in find_checkpoint(name, revision or None).iterdir()))
-                    except eb.NotFoundError as error:
+                    except eb.ExtrabertError as error:
                         print(error)
             """
             own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "NO_PROXY": "*"}
@@ -102,3 +105,7 @@ def test_an_interrupted_download_is_never_taken_for_a_whole_one(hub, cut_short):
     assert "not whole in the cache" in hub.find("a/model", offline=True)[0]
     hub.cut_short = None
     assert hub.find("a/model")[0].split() == sorted(FILES.keys() - {"pytorch_model.bin"})
+
+
+def test_an_unsupported_architecture_is_refused_before_its_weights_are_fetched(hub):
+    assert "'t5' model" in hub.find("a/t5")[0] and hub.fetched == {"config.json"}

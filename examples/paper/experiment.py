@@ -64,7 +64,7 @@ class Experiment:
             checkpoint=options.out and options.out / "checkpoint",
             resume=bool(options.out),
         )
-        print(model.evaluate_all(data) if trained else model.scores)
+        print(model.evaluate_all(data))
         if options.out:
             model.save_pretrained(options.out)
             for name, splits in data.items():

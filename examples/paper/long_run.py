@@ -37,4 +37,7 @@ model = eb.train(
     out=options.out,
     resume=True,
 )
-print(model.report or model.scores)
+print(model.report or "That run has already finished.")
+print(
+    "On the whole dev sets:", model.evaluate_all({"sentiment": sst, "paraphrase": quora, "similarity": sts}), sep="\n"
+)

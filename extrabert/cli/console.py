@@ -1,6 +1,8 @@
 """What the subcommands share: options, printing, and errors without tracebacks."""
 
+import io
 import json
+import logging
 import os
 import re
 import sys
@@ -12,7 +14,7 @@ from typing import Any
 
 import click
 
-from extrabert.errors import ExtrabertError
+from extrabert.errors import ExtrabertError, printable
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -21,14 +23,28 @@ FOR_ONE_FILE = "A flag holds for every file. To train with each file's own, use 
 # The library's messages name its keyword arguments. Here the user has flags.
 _KEYWORD = re.compile(
     r"(?<= )(text_pair|text|label_separator|labels|label|format|missing|decimal|encoding|sheet|out|overwrite|resume"
-    r"|device|precision)="
+    r"|device|precision|task)="
 )
+
+
+class _Said(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(with_flags(record.getMessage()))
 
 
 class Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                # On Windows a pipe gets the locale's code page, which lacks most scripts.
+                stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+        logger, handler = logging.getLogger("extrabert"), _Said()
+        logger.addHandler(handler)
+        context.call_on_close(lambda: logger.removeHandler(handler))
         try:
             return super().invoke(context)
+        except click.UsageError as error:
+            raise click.UsageError(printable(error.format_message()), error.ctx) from error
         except BrokenPipeError:
             raise  # click ends quietly when `head` has had enough.
         except (ExtrabertError, OSError) as error:
@@ -50,11 +66,6 @@ def resumable() -> Iterator[None]:
 def with_flags(message: str) -> str:
     flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
     return re.sub(r"(--[a-z-]+)=(?:True|(?=[ ,.]))", r"\1", flagged)
-
-
-def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def say(*lines: str) -> None:
@@ -130,7 +141,7 @@ text_options = together(
     file_option("--text", type=_column, metavar="COLUMN", help="The texts: a name, or a position from 0."),
     file_option("--text-pair", type=_column, metavar="COLUMN", help="The second text of each pair."),
     file_option(
-        "--encoding", help="For a file that is not UTF-8, UTF-16 or Windows-1252, or a pipe that is not UTF-8."
+        "--encoding", help="For a file that is not in Unicode or a Windows code page, or a pipe that is not UTF-8."
     ),
     file_option("--sheet", help="The sheet of a workbook that has several."),
     file_option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),

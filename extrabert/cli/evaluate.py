@@ -51,6 +51,7 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
         require(name not in data, f"Two files are for the task {name!r}. Score them one at a time.")
         data[name] = examples
         console.say(*examples.notes, f"Scoring {name} on {len(examples):,} examples of {file}.")
+    console.say(model.encoder.describe_device())
     scores = model.evaluate_all(data)
     console.show(as_json, asdict(scores), str(scores))
 
@@ -62,7 +63,9 @@ def _by_label_column(model: "MultiTaskModel", file: str, reading: dict[str, Any]
     from extrabert.data.table import bare
 
     header = {bare(str(reading["label"]))} if "label" in reading else set()
-    layout = layout_for(reading.get("text"), like=model.columns.values(), format=reading.get("format"))
+    layout = layout_for(
+        reading.get("text"), like=[each.reading for each in model.provenance.values()], format=reading.get("format")
+    )
     # A pipe can be read only once. What is wrong with a file is told when it is read for a task.
     if Path(file).is_file() and not header:
         with suppress(InputError), open_table(file, layout, reading.get("encoding"), reading.get("sheet")) as table:
@@ -76,17 +79,19 @@ def _fitting_task(
 ) -> tuple[str, "Split"]:
     from extrabert.data import read
     from extrabert.multitask.examples import check_examples
+    from extrabert.multitask.provenance import reading_options, require_own_label_column
 
     require(file != "-" or len(candidates) == 1, "Name the task of standard input with --task.")
     fitting, reasons = {}, {}
     for name in candidates:
-        task = model.task(name)
+        task, provenance = model.task(name), model.provenance[name]
         try:
             # The task's own spellings keep apart the labels that reading would merge.
             # They go as a set, because a file may number them in another order.
             labels = getattr(task, "labels", None)
-            own: dict[str, Any] = {"labels": labels and frozenset(labels), "like": model.columns.get(name)}
-            examples = read(console.source_of(file), **own | task.reading_options() | reading)
+            own: dict[str, Any] = {"labels": labels and frozenset(labels)}
+            examples = read(console.source_of(file), **own | reading_options(task, provenance) | reading)
+            require_own_label_column(name, examples, model.provenance)
             list(check_examples({name: task}, examples, "score"))
             fitting[name] = examples
         except InputError as error:

@@ -9,16 +9,23 @@ from extrabert.cli import console
 
 @click.command()
 @click.argument("model_name", metavar="MODEL")
-@click.option("--out", metavar="FOLDER", default="onnx", show_default=True, help="For the graph and its two files.")
+@click.option("--format", type=click.Choice(["onnx", "transformers"]), default="onnx", show_default=True)
+@click.option("--out", metavar="FOLDER", help="[default: onnx, or for transformers, exported]")
 @click.option("--task", "tasks", multiple=True, help="[default: all]")
-@click.option("--overwrite", is_flag=True, help="Replace the graph in that folder.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export in that folder.")
 @console.import_option
 @console.json_option
-def export(model_name: str, out: str, tasks: Sequence[str], overwrite: bool, as_json: bool) -> None:
-    """Write one ONNX graph with all heads, to serve without torch."""
+def export(model_name: str, format: str, out: str | None, tasks: Sequence[str], overwrite: bool, as_json: bool) -> None:
+    """Write one ONNX graph with all heads, to serve without torch; or one task as a transformers model."""
+    if format == "transformers" and len(tasks) > 1:
+        raise click.UsageError("A transformers model has one task. Give --task once.")
     from extrabert.multitask import MultiTaskModel
 
     model = MultiTaskModel.from_pretrained(model_name, device="cpu", precision="fp32")
-    difference = model.export_onnx(out, tasks or None, overwrite=overwrite)
+    if format == "transformers":
+        model.export_transformers(out := out or "exported", *tasks, overwrite=overwrite)
+        console.show(as_json, {"out": out}, f"Wrote the task to {out}, which transformers.pipeline opens.")
+        return
+    difference = model.export_onnx(out := out or "onnx", tasks or None, overwrite=overwrite)
     text = f"Wrote the graph to {out}. Its outputs are within {difference:.1e} of the model's."
     console.show(as_json, {"out": out, "largest_difference": difference}, text)

@@ -56,6 +56,7 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
     earlier = None
     if "add_to" in options:
         from extrabert.multitask import MultiTaskModel
+        from extrabert.multitask.provenance import reading_options
 
         require("encoder" not in options, "The model to add to brings its own encoder. Leave the encoder out.")
         hardware = {key: options[key] for key in ("device", "precision") if key in options}
@@ -65,7 +66,7 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
         reading = {key: task[key] if key == "labels" else task.pop(key) for key in _READING if key in task}
         if earlier and name in earlier.tasks:
             task.pop("labels", None)  # They give the file's order. The task has its own.
-            reading = {"like": earlier.columns.get(name)} | earlier.tasks[name].reading_options() | reading
+            reading = reading_options(earlier.tasks[name], earlier.provenance[name]) | reading
         elif "kind" in task:
             from extrabert.tasks import TASKS
 
@@ -80,7 +81,7 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
                 f"{error} {in_toml if source.lower().endswith('.toml') else console.FOR_ONE_FILE}"
             ) from error
         if "dev" in task:
-            reading["like"] = reading.get("like") or data[name].columns
+            reading["like"] = reading.get("like") or data[name].reading
             dev[name] = read(task.pop("dev"), **reading)
 
     # Only now, so that a mistake in a file does not wait for torch to load.

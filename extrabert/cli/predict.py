@@ -1,5 +1,6 @@
 """`extrabert predict`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -61,15 +62,20 @@ def predict(
     from extrabert.multitask import MultiTaskModel
 
     model = MultiTaskModel.from_pretrained(model_name, **console.given(hardware))
-    layout = layout_for(text, like=model.columns.values(), format="lines" if lines else format)
+    layout = layout_for(
+        text,
+        like=[model.provenance[task].reading for task in model.tasks if task in tasks or not tasks],
+        format="lines" if lines else format,
+    )
     with open_table(console.source_of(file), layout, encoding, sheet) as table:
         tasks_by_columns = _tasks_by_columns(model, tasks, table, text, text_pair)
+        device = model.encoder.describe_device()
         writer = table_writer(table, out, as_json=as_json, overwrite=overwrite)
-        with writer as write, tqdm(unit=" rows", delay=2, disable=None) as bar:
+        with writer as write, tqdm(desc=device, unit=" rows", delay=2, disable=None) as bar:
             for rows in _answered(model, tasks_by_columns, table):
                 write(rows)
                 bar.update(len(rows))
-        console.say(*dict.fromkeys(table.notes))
+        console.say(device, *dict.fromkeys(table.notes))
 
 
 def _tasks_by_columns(
@@ -110,8 +116,10 @@ def _answered(
 ) -> Iterator[list[tuple[list[Any], dict[str, Any]]]]:
     """Each row's cells and the columns to add to it, some rows at a time."""
     from extrabert.data.example import in_chunks
+    from extrabert.model.tokens import report_cut_texts
+    from extrabert.multitask.examples import check_examples
 
-    first_blank, blank_rows = None, 0
+    first_blank, blank_rows, every_row, cut = None, 0, 0, Counter[str]()
     for rows in in_chunks(table.rows, _ROWS_AT_A_TIME):
         added: list[dict[str, Any]] = [{} for _ in rows]
         blank: set[int] = set()
@@ -120,13 +128,19 @@ def _answered(
             examples = [columns.example(table, row, as_is=as_is) for row in rows]
             without_text = {at for at, example in enumerate(examples) if not "".join(example.texts).strip()}
             blank |= without_text
-            for task, answers in model.predict_all(examples, tasks, confidence=True).items():
+            checked = check_examples({task: model.tasks[task] for task in tasks}, examples, "predict")
+            answers_by_task, cut_here = model.predict_counting_cuts(tasks, checked, confidence=True)
+            cut += cut_here
+            for task, answers in answers_by_task.items():
                 for at, (answer, confidence) in enumerate(answers):
                     cells = {f"{task}_prediction": answer}
                     cells |= {} if confidence is None else {f"{task}_confidence": round(confidence, 4)}
                     added[at] |= dict.fromkeys(cells) if at in without_text else cells
+        every_row += len(rows)
         if blank:
             first_blank, blank_rows = first_blank or table.place(rows[min(blank)][0]), blank_rows + len(blank)
         yield [(cells, more) for (_, cells), more in zip(rows, added, strict=True)]
+    for task, count in cut.items():
+        report_cut_texts(count, every_row, model.encoder.tokenizer.max_length, task)
     if first_blank:
         table.notes.append(f"Left the answers blank in {blank_rows:,} row(s) with no text, first at {first_blank}.")

@@ -4,6 +4,20 @@ from extrabert.data.example import Example
 from extrabert.data.glue_tasks import glue
 from extrabert.data.named import cfimdb, quora, snli, snli_similarity, sst5, stsb
 from extrabert.data.reader import read
+from extrabert.data.reading import Reading
 from extrabert.data.splits import Split, Splits
 
-__all__ = ["Example", "Split", "Splits", "cfimdb", "glue", "quora", "read", "snli", "snli_similarity", "sst5", "stsb"]
+__all__ = [
+    "Example",
+    "Reading",
+    "Split",
+    "Splits",
+    "cfimdb",
+    "glue",
+    "quora",
+    "read",
+    "snli",
+    "snli_similarity",
+    "sst5",
+    "stsb",
+]

@@ -1,7 +1,7 @@
 """Which columns of a table hold the texts, the label and the id."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import mean
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from extrabert.data import limits
 from extrabert.data.column_names import ID_ENDING, IDS, LABELS, PAIRS, ROW_NUMBERS, SURE_LABELS, TEXTS, usual_roles
 from extrabert.data.example import Example
 from extrabert.data.grid import FORMATS, Layout
+from extrabert.data.reading import Reading
 from extrabert.data.table import Row, Table, as_text, bare, fold, is_list
 from extrabert.data.written_lists import are_lists, unwritten
 from extrabert.errors import InputError, listing, quoted, require, require_choice
@@ -45,13 +46,13 @@ class Columns:
 def layout_for(
     text: Column | None,
     *,
-    like: Iterable[Mapping[str, str]] = (),
+    like: Collection[Reading] = (),
     long_rows: bool = False,
     format: str | None = None,
     may_be_prose: bool = False,
 ) -> Layout:
-    """`like` has the columns of related files, whose names for the text show a header too."""
-    known = {bare(columns.get("text", "")) for columns in like} - {""}
+    """`like` says how related files were read. Their names for the text show a header too."""
+    known = {bare(reading.columns.get("text", "")) for reading in like} - {""}
     if format is not None:
         require_choice("format", format, FORMATS)
 
@@ -66,7 +67,15 @@ def layout_for(
             return 2 * bool(known.intersection(names))
         return min(2, sum(bool(re.fullmatch(f"{texts}|{SURE_LABELS}|{LABELS}|{IDS}", name)) for name in set(names)))
 
-    return Layout(headerness, isinstance(text, int), long_rows, format, may_be_prose and text is None)
+    def agreed(values: set[str | None]) -> str | None:
+        return values.pop() if len(values) == 1 else None
+
+    earlier = Reading(
+        encoding=agreed({reading.encoding for reading in like} - {None}),
+        sheet=agreed({reading.sheet for reading in like}),
+        format=agreed({reading.format for reading in like}),
+    )
+    return Layout(headerness, isinstance(text, int), long_rows, format, may_be_prose and text is None, earlier)
 
 
 def choose_columns(

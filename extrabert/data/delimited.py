@@ -14,6 +14,7 @@ from extrabert.data.table import SAMPLE_ROWS, Row, Table
 from extrabert.errors import InputError
 
 _SEPARATORS = "\t,;|"
+_NOT_A_SPACE = re.compile(r"[^ ]|\Z")
 Lines = Callable[[], Iterable[str]]
 
 
@@ -37,7 +38,16 @@ def read_delimited(name: str, lines: Iterable[str], preview: Lines, layout: Layo
 
 def _rows(name: str, lines: Iterable[str], separator: str, quoted: bool, unsure: bool) -> Iterator[Row]:
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    source: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for text in lines:
+            source.append(text)
+            yield text
+
+    # People type a space before a field's opening quote, which only `skipinitialspace` reads as they mean it.
+    reader = csv.reader(noted(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    spaced = f"{separator} "
     line = 1
     try:
         for cells in reader:
@@ -45,6 +55,9 @@ def _rows(name: str, lines: Iterable[str], separator: str, quoted: bool, unsure:
                 raise InputError(
                     f"{name}, line {line}: a quote mark seems to join {more + 1} rows into one. Remove it, or use CSV."
                 )
+            if (separator + "".join(source)).count(spaced) != "\n".join(cells).count(spaced):
+                cells = _with_leading_spaces(cells, "".join(source), quoted)
+            source.clear()
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -53,6 +66,17 @@ def _rows(name: str, lines: Iterable[str], separator: str, quoted: bool, unsure:
         else:
             cause = 'a quote is not closed where its field ends. Close it, and write a quote inside a text as "".'
         raise InputError(f"{name}, line {line}: {cause}") from error
+
+
+def _with_leading_spaces(cells: list[str], source: str, quoted: bool) -> list[str]:
+    """Give unquoted cells back the spaces that they start with, which an answer's offset counts."""
+    typed, start = [], 0
+    for cell in cells:
+        first = next(_NOT_A_SPACE.finditer(source, start)).start()
+        in_quotes = quoted and source.startswith('"', first)
+        typed.append(cell if in_quotes else source[start:first] + cell)
+        start = first + len(cell) + (2 + cell.count('"')) * in_quotes + 1
+    return typed
 
 
 def _is_whole_rows(cells: list[str], lines: int) -> bool:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from statistics import median_low
 from typing import Any
 
+from extrabert.data.reading import Reading
 from extrabert.data.table import SAMPLE_ROWS, Row, Table, as_text, fold, is_blank
 from extrabert.errors import InputError, require
 
@@ -24,6 +25,7 @@ class Layout:
         long_rows: Cells past the usual width are ignored instead of refused.
         format: One of `FORMATS`, for a file that is no grid at all.
         may_be_prose: A text file without a header is documents.
+        earlier: The options of related files, for what this one leaves open.
     """
 
     headerness: Callable[[list[Any]], int]
@@ -31,6 +33,7 @@ class Layout:
     long_rows: bool = False
     format: str | None = None
     may_be_prose: bool = False
+    earlier: Reading = field(default_factory=Reading)
 
     def is_header(self, cells: list[Any]) -> bool:
         return self.headerness(cells) > 0
@@ -67,7 +70,7 @@ def from_grid(name: str, grid: Iterator[Row], layout: Layout, separator: str | N
                         "fields, or put quotes around any text that holds the separator or a line break."
                     )
                 cells = cells[:width]
-            if cells == header:
+            if header and as_text(cells[0]) == header[0] and list(map(as_text, cells)) == header:
                 notes.append(f"{name}, {unit} {number}: skipped a repeat of the header.")
             else:
                 yield number, cells

@@ -10,7 +10,7 @@ from extrabert.data import limits
 from extrabert.data.example import is_words
 from extrabert.data.grid import Layout
 from extrabert.data.squad import is_squad, questions_of
-from extrabert.data.table import Table, from_records
+from extrabert.data.table import Table, WrittenNumber, from_records
 from extrabert.errors import InputError, require
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
@@ -83,7 +83,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_without_repeats,
+    parse_float=WrittenNumber.parse,
+    parse_constant=WrittenNumber.parse,
+    strict=False,
+)
 
 
 def _is_one_record(value: Any, layout: Layout) -> bool:

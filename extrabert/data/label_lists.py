@@ -17,7 +17,7 @@ _APPLIES = {"0": False, "1": True, "false": False, "true": True}
 def name_labels(table: Table, examples: Sequence[Example], labels: Collection[Any] | None, *, are_tags: bool) -> None:
     """Change the lists in place. With names in an order, a number is a position among them."""
     ordered = labels is not None and not isinstance(labels, set | frozenset)
-    names = [] if labels is None else list(labels) if ordered else sorted(labels, key=str)
+    names = [] if labels is None else label_spellings.in_given_order(labels)
     if ordered and not are_tags and _are_multi_hot(examples, len(names)):
         for example in examples:
             example.label[:] = [

@@ -11,6 +11,7 @@ from extrabert.data.table import as_text, fold
 from extrabert.errors import InputError, listing, quoted
 
 _BOOLEANS = {"true": True, "false": False}
+_NOT_AVAILABLE = re.compile(r"#?n[./]?a\.?|<na>|nan|null|\?+|--+|[\u2013\u2014]|#(div/0|value|ref|num|null)!|#name\?")
 
 
 def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
@@ -32,6 +33,24 @@ def label_key(label: Any) -> Any:
 def looks_numeric(spelling: str) -> bool:
     """Whether it is a number, perhaps with a currency or percent sign."""
     return any(pattern.fullmatch(fold(spelling).strip("%$€£¥ ")) for pattern in _NUMBERS.values())
+
+
+def not_available(counts: Mapping[str, int]) -> list[str]:
+    """The spellings, such as N/A, that mean "no label" because all the others are numbers."""
+    marks = [spelling for spelling in counts if _NOT_AVAILABLE.fullmatch(fold(spelling))]
+    # Python writes a missing value as None. Where many rows have it, it is more likely the lowest level of a scale.
+    marks += [s for s in counts if fold(s) == "none" and counts[s] < sum(counts.values()) / 5]
+    numbers = counts.keys() - {"", "-", *marks}
+    return marks if marks and len(numbers) > 1 and all(map(looks_numeric, numbers)) else []
+
+
+def fit_decimal_mark(spellings: Iterable[str], mark: str) -> bool:
+    return all(_NUMBERS[mark].fullmatch(fold(spelling)) for spelling in spellings)
+
+
+def in_given_order(labels: Collection[Any]) -> list[Any]:
+    """A set has no order of its own that would be the same in the next process."""
+    return sorted(labels, key=str) if isinstance(labels, set | frozenset) else list(labels)
 
 
 def is_total(text: str, spelling: str) -> bool:
@@ -103,15 +122,15 @@ def respelled(examples: Iterable[Example], like: Iterable[Example]) -> list[Exam
     new = {both[0]: both[1] for both in alike if len(both) == 2 and both[0] != both[1]}
 
     def changed(example: Example) -> Example:
-        labels = [new.get(label, label) for label in _labels_of(example)]
-        if labels == _labels_of(example):
+        labels = [new.get(label, label) for label in classes_of(example)]
+        if labels == classes_of(example):
             return example
         return replace(example, label=labels if isinstance(example.label, list) else labels[0])
 
     return list(map(changed, examples)) if new else examples
 
 
-def _labels_of(example: Example) -> list[Any]:
+def classes_of(example: Example) -> list[Any]:
     """Its classes: no scores, and no tags of words."""
     labels = example.label if isinstance(example.label, list) else [example.label]
     return labels if example.spans is None and all(isinstance(label, str | int) for label in labels) else []
@@ -119,7 +138,7 @@ def _labels_of(example: Example) -> list[Any]:
 
 def _spellings(examples: Iterable[Example]) -> dict[Any, list[Any]]:
     found = defaultdict(list)
-    for label in {label for example in examples for label in _labels_of(example)}:
+    for label in {label for example in examples for label in classes_of(example)}:
         found[label_key(label)].append(label)
     return found
 
@@ -141,7 +160,7 @@ def _as_numbers(
     spellings: Collection[str], decimal: str | None, usual_decimal: str | None, place: Callable[[str], str]
 ) -> dict[str, float]:
     """Read a column with the decimal mark that fits all of it. `usual_decimal` settles 1.234, but never 1,234."""
-    marks = [mark for mark in (decimal or ".,") if all(_NUMBERS[mark].fullmatch(fold(s)) for s in spellings)]
+    marks = [mark for mark in (decimal or ".,") if fit_decimal_mark(spellings, mark)]
     if len(marks) == 2:
         doubtful = next((spelling for spelling in spellings if "," in spelling or "." in spelling), None)
         if doubtful is not None and ("," in doubtful or usual_decimal is None):

@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from itertools import compress
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from extrabert.data import labels as label_spellings
 from extrabert.data.column_names import names_labels
 from extrabert.data.columns import Column, Columns, choose_columns, layout_for, text_cell
 from extrabert.data.example import Example
+from extrabert.data.reading import Reading
 from extrabert.data.sources import open_table
 from extrabert.data.spare_rows import wanted_rows
 from extrabert.data.splits import Split
@@ -31,7 +33,7 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-    like: Mapping[str, str] | None = None,
+    like: Reading | Mapping[str, str] | None = None,
     label_separator: str | None = None,
     format: str | None = None,
 ) -> Split:
@@ -42,13 +44,13 @@ def read(
             gzipped text file; an open file; a DataFrame; a `datasets.Dataset`; or a list of dicts.
         text, text_pair, label, id: A column's name, or its position from 0. Obvious columns are found unasked.
             `label=False` reads no labels.
-        labels: The classes as they should be spelled. Spellings that this lists apart stay apart. In a column of
-            lists, it also names numbers by position, or rows of 0 and 1, unless it is a set.
+        labels: The classes, spelled and ordered as the task should have them. Spellings that this lists apart stay
+            apart. In a column of lists, it also names numbers by position, or rows of 0 and 1, unless it is a set.
         missing: Labels that mean "no label". Such rows are left out, as those with a blank label are.
         decimal: "." or ",", for a column of numbers such as 1,234 that leaves it open.
-        encoding: Of a text file that is not UTF-8, UTF-16 or Windows-1252.
+        encoding: Of a text file that is not in UTF-8, UTF-16 or a Windows code page.
         sheet: Of a workbook that has several.
-        like: Another split's `columns`. Where this table has them too, they are taken before any guess.
+        like: Another split's `reading`, or just its `columns`. They come before any guess.
         label_separator: Each of these characters parts the several labels in a cell.
         format: "conll", "conllu", "documents" or "lines", for a text file that does not show it.
 
@@ -62,15 +64,27 @@ def read(
     if label_separator is not None:
         label_separator = str(label_separator).replace("\\n", "\n").replace("\\t", "\t")
         require(not any(map(str.isalnum, label_separator)), "label_separator= takes marks such as ',', not letters.")
-    layout = layout_for(text, like=[like or {}], format=format, may_be_prose=label is False)
+    like = like if isinstance(like, Reading) else Reading(like or {})
+    marks = [missing] if isinstance(missing, str | int | float) else like.missing if missing is None else missing
+    label_separator = like.label_separator if label_separator is None else label_separator
+    layout = layout_for(text, like=[like], format=format, may_be_prose=label is False)
     with open_table(source, layout, encoding, sheet) as table:
-        columns = choose_columns(table, text, text_pair, label, id, like)
+        columns = choose_columns(table, text, text_pair, label, id, like.columns)
         sampled = len(table.header)
-        marks = [missing] if isinstance(missing, str | int | float) else missing or ()
         if label_separator or is_structured(table, columns):
             split = structured_examples(table, columns, labels, marks, label_separator)
         else:
-            split = examples_of(table, columns, labels, marks, decimal)
+            split = examples_of(table, columns, labels, marks, decimal, like.decimal)
+        split.reading = replace(
+            split.reading,
+            missing=tuple(map(as_text, marks)),
+            label_separator=label_separator,
+            decimal=decimal or like.decimal,
+            encoding=encoding or like.encoding,
+            sheet=sheet or like.sheet,
+            format=format or like.format,
+            label_guessed=label is None,
+        )
         late = [name for name in table.header[sampled:] if names_labels(name) and columns.label is None]
         require(
             label is False or not late, f"{table.name}: {listing(late)} is in none of the first records. Add it there."
@@ -84,6 +98,7 @@ def examples_of(
     labels: Collection[Any] | None = None,
     missing: Collection[Any] = (),
     decimal: str | None = None,
+    earlier_decimal: str | None = None,
 ) -> Split:
     rows = _Rows(table, columns)
     counts = Counter(rows.labels)
@@ -91,6 +106,13 @@ def examples_of(
     keys = set(map(label_spellings.label_key, missing))
     unlabelled = [spelling for spelling in counts if keys and label_spellings.label_key(spelling) in keys]
     for spelling in ["", *unlabelled, *_usual_marks_of_no_label(table, columns, counts.keys() - listed)]:
+        del counts[spelling]
+    kept = set(map(label_spellings.label_key, listed))
+    if not_available := [s for s in label_spellings.not_available(counts) if label_spellings.label_key(s) not in kept]:
+        table.notes.append(
+            f"{table.name}: among numbers, took {listing(not_available)} for no label. To keep it, give labels=."
+        )
+    for spelling in not_available:
         del counts[spelling]
 
     notes = table.notes
@@ -107,9 +129,12 @@ def examples_of(
 
     if labels is not None:
         label_of = label_spellings.match(counts, labels, place)
+        table.task["labels"] = label_spellings.in_given_order(labels)
     else:
         # Semicolons come from spreadsheets that write a thousand as 1.000.
         usual_decimal = None if table.separator == ";" else "."
+        if earlier_decimal and label_spellings.fit_decimal_mark(counts, earlier_decimal):
+            decimal = decimal or earlier_decimal
         label_of = label_spellings.interpret(counts, rows.numbers_as_such, decimal, usual_decimal, place)
         if commas := [spelling for spelling, label in label_of.items() if "," in spelling and label != spelling]:
             notes.append(f"{table.name}: read labels such as {commas[0]!r} as {label_of[commas[0]]!r}.")
@@ -154,7 +179,7 @@ class _Rows(Sequence[Example]):
                 if not isinstance(cell, str):
                     if isinstance(cell, Sized):
                         raise InputError(f"{table.place(number)}: the label is {quoted(cell)}. Give one for each row.")
-                    if type(cell) is float and math.isfinite(cell):
+                    if isinstance(cell, float) and math.isfinite(cell):
                         self.numbers_as_such[spelling] = cell
                 self.labels.append(shared.setdefault(spelling, spelling))
 

@@ -7,11 +7,13 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
+
+import chardet
 
 from extrabert.data import limits
 from extrabert.data.conll import looks_like_conll, looks_like_conllu, read_conll, read_conllu
@@ -25,7 +27,11 @@ from extrabert.data.workbook import read_workbook
 from extrabert.errors import InputError, NotFoundError, require
 
 _PIPE_PREVIEW_LINES = 1000
-_DETECTION_BYTES = 1 << 22
+# Without a list, detection takes some of these for rarer encodings that it also knows.
+_ENCODINGS = [
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "cp874", "cp932", "cp949", "gb18030", "big5"),
+    *(f"cp{number}" for number in range(1250, 1258)),
+]
 _PARQUET, _ZIP, _GZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
 
 
@@ -56,7 +62,7 @@ def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: 
 def read_text(source: str | Path) -> str:
     """A small file's text, decoded as a table's is."""
     path = _existing_file(source)
-    return path.read_text(_detect_encoding(str(source), path.read_bytes())).removeprefix("\ufeff")
+    return path.read_text(_detect_encoding(path.read_bytes())).removeprefix("\ufeff")
 
 
 def _existing_file(source: Any) -> Path:
@@ -79,16 +85,20 @@ def _from_file(
     packed, told = magic.startswith(_GZIP), encoding is not None
     if packed:
         _check_unpacks(name, file)
-    encoding = encoding or _detect_encoding(name, _telling_block(gzip.GzipFile(fileobj=file) if packed else file))
+    if encoding is None:
+        encoding = _detect_encoding((gzip.GzipFile(fileobj=file) if packed else file).read())
+    is_code_page = not (told or encoding.startswith(("ascii", "utf")))
+    if is_code_page:
+        encoding = layout.earlier.encoding or encoding
 
     def lines() -> Iterator[str]:
         with reopen() as stream:
             yield from _decoded(name, gzip.GzipFile(fileobj=stream) if packed else stream, encoding)
 
     table = _from_text(name, lines(), lines, layout)
-    table.from_spreadsheet = magic.startswith(codecs.BOM_UTF8) or codecs.lookup(encoding).name != "utf-8"
-    if encoding == "cp1252" and not told:
-        table.notes.append(f"{name}: read as Windows-1252. If it is not in a Western language, name its encoding.")
+    table.from_spreadsheet = magic.startswith(codecs.BOM_UTF8) or codecs.lookup(encoding).name not in ("ascii", "utf-8")
+    if is_code_page:
+        table.notes.append(f"{name}: read as {encoding}.")
     return table
 
 
@@ -130,6 +140,9 @@ def _format_of(name: str, head: list[str], layout: Layout) -> str | None:
     # One command may name a format for several files, and mean only those that show none.
     if layout.format and suffix != ".csv" and (suffix, layout.format) != (".tsv", "documents"):
         return layout.format
+    has_header = any(layout.is_header(line.split(mark)) for line in head[:1] for mark in "\t,;|")
+    if layout.earlier.format and suffix != ".csv" and not has_header:
+        return layout.earlier.format
     if layout.may_be_prose and suffix not in (".csv", ".tsv"):
         filled = list(filter(str.strip, head)) or [""]
         for mark in "\t,;|":
@@ -146,7 +159,7 @@ def _read_lines(name: str, lines: Iterable[str]) -> Table:
     return Table(name, ["text"], ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1)))
 
 
-_READERS = {"conll": read_conll, "conllu": read_conllu, "documents": read_documents}
+_READERS = {"conll": read_conll, "conllu": read_conllu, "documents": read_documents, "lines": _read_lines}
 
 
 def _checked_lines(name: str, text: Any) -> Iterator[str]:
@@ -169,39 +182,17 @@ _WRONG_ENCODING = (
 )
 
 
-def _detect_encoding(name: str, data: bytes) -> str:
-    # The detector takes UTF-8 with an unusual character, such as a zero-width space, for Windows-1252.
-    with suppress(UnicodeDecodeError):
-        data.decode()
-        return "utf_8"
-    from charset_normalizer import from_bytes
-
-    # Unrestricted detection silently misreads Windows-1252.
-    match = from_bytes(data, cp_isolation=["utf_16", "cp1252"]).best()
-    if match is None:
-        raise InputError(
-            f"{name} is not UTF-8, UTF-16 or Windows-1252 text. "
-            "Name its encoding, as in encoding='shift_jis' or encoding='cp1251', or save it as UTF-8."
-        )
-    return match.encoding
-
-
-def _telling_block(stream: Any) -> bytes:
-    """The first few megabytes that are not plain ASCII. Detection on a whole file takes several times its size."""
-    while block := bytearray(stream.read(_DETECTION_BYTES)):
-        # Two ASCII bytes end a character in UTF-8 and in UTF-16 alike.
-        while not block[-2:].isascii() and (more := stream.read(2)):
-            block += more
-        if not block.isascii():
-            return bytes(block)
-    return b""
+def _detect_encoding(data: bytes) -> str:
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
 def _check_unpacks(name: str, file: IO[bytes]) -> None:
+    most = limits.most_unpacked_bytes(file)
     try:
         with gzip.open(file) as unpacked:
             # Seeking unpacks without keeping anything, so a huge file is refused before it takes memory.
-            require(unpacked.seek(limits.UNPACKED_BYTES + 1) <= limits.UNPACKED_BYTES, limits.too_large(name))
+            require(unpacked.seek(most + 1) <= most, limits.too_large(name, most))
         file.seek(0)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{name} is a damaged gzip file ({error}). Pack or download it again.") from error

@@ -1,11 +1,12 @@
 """Sequences of examples, and a data set's train, dev and test parts."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 from extrabert.data.example import Example
-from extrabert.data.labels import respelled
+from extrabert.data.labels import classes_of, label_key, respelled
+from extrabert.data.reading import Reading
 
 
 class Split(Sequence[Example]):
@@ -16,6 +17,7 @@ class Split(Sequence[Example]):
         notes: What the reader left out, merged or decided, in words.
         columns: The names of the columns that were read, by role: "text", "text_pair", "label" and "id".
         task: What the source settles about its task, for `train`: its "kind" and any of its arguments.
+        reading: Those columns and the reader's options. A task that trains on this split remembers them.
     """
 
     def __init__(
@@ -25,12 +27,18 @@ class Split(Sequence[Example]):
         notes: Iterable[str] = (),
         columns: Mapping[str, str] | None = None,
         task: Mapping[str, Any] | None = None,
+        *,
+        reading: Reading | None = None,
     ) -> None:
         self._examples = examples if isinstance(examples, Sequence) else list(examples)
         self.skipped = skipped
         self.notes = tuple(notes)
-        self.columns = dict(columns or {})
         self.task = dict(task or {})
+        self.reading = reading or Reading(dict(columns or {}))
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return self.reading.columns
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -44,7 +52,7 @@ class Split(Sequence[Example]):
     def __getitem__(self, index: slice) -> "Split": ...
     def __getitem__(self, index: int | slice) -> "Example | Split":
         if isinstance(index, slice):
-            return Split(self._examples[index], columns=self.columns, task=self.task)
+            return Split(self._examples[index], task=self.task, reading=self.reading)
         return self._examples[index]
 
     def __add__(self, other: Sequence[Example]) -> "Split":
@@ -53,7 +61,12 @@ class Split(Sequence[Example]):
         # Reading merges the spellings of a label within one file, so two files may still differ.
         has_classes = self.columns and added.columns and task.get("kind") != "question_answering"
         more = respelled(added, like=self) if has_classes else added
-        return Split([*self, *more], self.skipped + added.skipped, notes, self.columns or added.columns, task)
+        if "labels" in task:
+            # The other file may have classes that the first one's list lacks.
+            task = task | {"labels": _with_others(task["labels"], [*self, *more])}
+        missing = tuple(dict.fromkeys([*self.reading.missing, *added.reading.missing]))
+        reading = replace(added.reading if self.reading == Reading() else self.reading, missing=missing)
+        return Split([*self, *more], self.skipped + added.skipped, notes, task=task, reading=reading)
 
     def __radd__(self, other: Sequence[Example]) -> "Split":
         return Split(other) + self
@@ -63,6 +76,12 @@ class Split(Sequence[Example]):
 
     def __repr__(self) -> str:
         return f"<Split of {len(self):,} examples" + (f", {self.skipped:,} rows left out>" if self.skipped else ">")
+
+
+def _with_others(labels: Sequence[Any], examples: Iterable[Example]) -> list[Any]:
+    known = set(map(label_key, labels))
+    found = dict.fromkeys(label for example in examples for label in classes_of(example))
+    return [*labels, *(label for label in found if label_key(label) not in known)]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,27 @@ Row = tuple[int, list[Any]]
 
 SAMPLE_ROWS = 200
 ABSENT = type("Absent", (), {"__repr__": lambda self: "absent"})()
-"""The cell for a key that a record does not have, which differs from null when the record is written back."""
+"""The cell for a key that a record does not have."""
+
+
+class WrittenNumber(float):
+    """A number from JSON that a float would write otherwise, such as 1.50 or 1e400, with its own spelling."""
+
+    spelling: str
+
+    @classmethod
+    def parse(cls, spelling: str) -> float:
+        if repr(plain := float(spelling)) == spelling:
+            return plain
+        number = cls(spelling)
+        number.spelling = spelling
+        return number
+
+
+class RecordCells(list[Any]):
+    """A row's cells, with the record that they came from, whose keys keep their own order and spelling."""
+
+    record: Mapping[Any, Any]
 
 
 @dataclass
@@ -82,7 +102,8 @@ def from_records(name: str, records: Iterable[tuple[int, Any]], unit: str) -> Ta
             for key in record:
                 if key not in position_of:
                     position_of[key] = place_key(key, record)
-            cells = [ABSENT] * len(header)
+            cells = RecordCells([ABSENT] * len(header))
+            cells.record = record
             for key, value in record.items():
                 cells[position_of[key]] = value
             yield number, cells

@@ -10,6 +10,9 @@ from extrabert.data.grid import TITLE_ROWS, Layout, from_grid
 from extrabert.data.table import Table
 from extrabert.errors import InputError, listing, needing_extra, require, require_choice
 
+# A cell that has only a style closes at once, and takes no memory.
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\b[^>]*? r=["']([A-Z]{1,3})(\d{1,9})["'][^>]*(?<!/)>""")
+
 
 def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None) -> Table:
     """Read `sheet`; by default the only one with content, or the only one that has the text column."""
@@ -28,6 +31,8 @@ def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None)
 
     filled = [title for title, grid in grids.items() if grid] or titles[:1]
     likely = [title for title in filled if any(map(layout.is_header, islice(grids[title], TITLE_ROWS)))] or filled
+    if len(likely) > 1 and layout.earlier.sheet in likely:
+        likely = [layout.earlier.sheet]
     require(len(likely) == 1, f"{name} has several sheets: {listing(likely)}. Choose one with sheet=.")
     place = name if len(filled) == 1 else f"{name}, sheet {likely[0]!r}"
     table = from_grid(place, enumerate(grids[likely[0]], 1), layout)
@@ -48,17 +53,30 @@ def _cells(sheet: Any) -> list[list[Any]]:
 
 
 def _check_size(name: str, file: IO[bytes]) -> None:
+    most = limits.most_unpacked_bytes(file)
     with zipfile.ZipFile(file) as archive:
-        require(sum(member.file_size for member in archive.infolist()) <= limits.UNPACKED_BYTES, limits.too_large(name))
+        require(sum(member.file_size for member in archive.infolist()) <= most, limits.too_large(name, most))
         for path in archive.namelist():
             with archive.open(path) as member:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
-            # A sheet is unpacked as a full grid, so one stray cell far away could take all the memory.
-            if corner:
-                columns = sum((letter - 64) * 26**power for power, letter in enumerate(corner[1][::-1]))
-                require(
-                    columns * int(corner[2]) <= limits.SHEET_CELLS,
-                    f"{name} has a sheet that reaches to cell {(corner[1] + corner[2]).decode()}, which is more than "
-                    f"{limits.SHEET_CELLS:,} cells. Delete the unused rows and columns.",
-                )
+                filled, last_column, last_row = _extent(member)
+            width = sum((letter - 64) * 26**power for power, letter in enumerate(last_column[::-1]))
+            room = max(limits.CELLS_HOWEVER_EMPTY, limits.CELLS_FOR_EACH_FILLED_ONE * filled)
+            require(
+                width * last_row <= min(room, limits.SHEET_CELLS),
+                f"{name} has a sheet of {filled:,} filled cells that reaches to cell {last_column.decode()}{last_row}. "
+                "Delete the stray cells that lie far from the table, or save the table as CSV.",
+            )
     file.seek(0)
+
+
+def _extent(sheet: IO[bytes]) -> tuple[int, bytes, int]:
+    """The number of filled cells, and their last column and row. A sheet's own statement of those can be wrong."""
+    filled, last_column, last_row, rest = 0, b"", 0, b""
+    while block := sheet.read(1 << 20):
+        whole, _, rest = (rest[-1000:] + block).rpartition(b">")
+        if cells := _FILLED_CELL.findall(whole + b">"):
+            columns, rows = zip(*cells, strict=True)
+            filled += len(cells)
+            last_column = max({last_column, *columns}, key=lambda letters: (len(letters), letters))
+            last_row = max(last_row, *map(int, set(rows)))
+    return filled, last_column, last_row

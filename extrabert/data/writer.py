@@ -13,13 +13,14 @@ from typing import IO, Any
 
 from extrabert.atomic import replacing_file
 from extrabert.data.labels import looks_numeric
-from extrabert.data.table import ABSENT, Table, as_text
-from extrabert.errors import InputError, require
+from extrabert.data.table import RecordCells, Table, WrittenNumber, as_text
+from extrabert.errors import InputError, printable, require
 
 Rows = Sequence[tuple[list[Any], dict[str, Any]]]
 """Each row's own cells, and the values to add by their columns' names."""
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def _opened(out: str | None, encoding: str, overwrite: bool) -> Iterator[IO[str]
     if out in (None, "-"):
         stream = io.TextIOWrapper(sys.stdout.buffer, encoding, "backslashreplace", newline="")
         try:
-            yield stream
+            yield _Printable(stream) if stream.isatty() else stream
         finally:
             stream.detach()
         return
@@ -58,6 +59,19 @@ def _opened(out: str | None, encoding: str, overwrite: bool) -> Iterator[IO[str]
         yield file
 
 
+class _Printable(io.StringIO):
+    """Passes text on to a terminal, which the control characters in users' cells would steer."""
+
+    def __init__(self, terminal: IO[str]) -> None:
+        super().__init__()
+        self.terminal = terminal
+
+    def write(self, text: str) -> int:
+        self.terminal.write(printable(text.replace("\r\n", "\n")))
+        self.terminal.flush()
+        return len(text)
+
+
 class _JsonLines:
     def __init__(self, table: Table, stream: IO[str]) -> None:
         self.table, self.stream = table, stream
@@ -65,13 +79,10 @@ class _JsonLines:
     def write(self, rows: Rows) -> None:
         header = self.table.header or [str(position) for position in range(self.table.width)]
         names = _distinct([*header, *rows[0][1]])
+        own_names, added_names = names[: len(header)], names[len(header) :]
         for cells, added in rows:
-            pairs = [
-                *zip(names[: len(header)], cells, strict=False),
-                *zip(names[len(header) :], added.values(), strict=True),
-            ]
-            record = {name: _without_nan(cell) for name, cell in pairs if cell is not ABSENT}
-            self.stream.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
+            own = cells.record if isinstance(cells, RecordCells) else dict(zip(own_names, cells, strict=False))
+            self.stream.write(_as_json({**own, **dict(zip(added_names, added.values(), strict=True))}) + "\n")
         self.stream.flush()
 
 
@@ -108,7 +119,9 @@ class _Delimited:
 def _as_inert_text(cell: Any) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
+        return _as_json(cell)
+    if isinstance(cell, WrittenNumber):
+        return cell.spelling
     text = cell if isinstance(cell, str) else as_text(cell)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) and not looks_numeric(text) else text
 
@@ -122,5 +135,15 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(taken)
 
 
-def _without_nan(cell: Any) -> Any:
-    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+def _as_json(value: Any) -> str:
+    """`json.dumps` would round a number that a float cannot hold."""
+    match value:
+        case WrittenNumber():
+            return value.spelling
+        case float() if not math.isfinite(value):
+            return "null"
+        case dict():
+            return "{" + ", ".join(f"{_as_json(str(key))}: {_as_json(part)}" for key, part in value.items()) + "}"
+        case list() | tuple():
+            return f"[{', '.join(map(_as_json, value))}]"
+    return _ENCODER.encode(value)

@@ -1,8 +1,8 @@
 """The contract of a head."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self, cast
 
 from torch import nn
 
@@ -11,20 +11,32 @@ from extrabert.model.features import POOLINGS, Pooling
 from extrabert.registry import Registry
 
 
+class _Default(str):
+    """Equal to the pooling that it spells, but known not to be the user's choice."""
+
+
+def unless_checkpoint_says(pooling: Pooling) -> Pooling:
+    return cast(Pooling, _Default(pooling))
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskHead(ABC):
     """A recipe for a task's own layers. It holds no weights, and is saved as its registered name and its fields.
 
     Attributes:
         pooling: The sentence vector that the head reads: the "first" token's, BERT's "pooler" or the "mean" of all.
+            On a checkpoint from `sentence-transformers`, the default is the one that it was trained for.
         siamese: Set this on a subclass to have a pair's texts encoded apart instead of as one joint sequence.
     """
 
-    pooling: Pooling = "first"
+    pooling: Pooling = field(default=unless_checkpoint_says("first"))
     siamese: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_choice("pooling", self.pooling, POOLINGS)
+
+    def with_default_pooling(self, pooling: Pooling | None) -> Self:
+        return replace(self, pooling=pooling) if pooling and isinstance(self.pooling, _Default) else self
 
     @abstractmethod
     def build(self, width: int, outputs: int) -> nn.Module:

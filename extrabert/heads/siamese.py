@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from extrabert.errors import require, require_choice, require_count
-from extrabert.heads.head import TaskHead, register_head, require_rate
+from extrabert.heads.head import TaskHead, register_head, require_rate, unless_checkpoint_says
 from extrabert.heads.mlp import MLP
 from extrabert.model.features import Pooling
 
@@ -40,7 +40,7 @@ class Siamese(TaskHead):
     projection: int | None = None
     projection_dropout: float = 0.1
     cosine_range: tuple[float, float] = (-1.0, 1.0)
-    pooling: Pooling = field(default="mean", kw_only=True)
+    pooling: Pooling = field(default=unless_checkpoint_says("mean"), kw_only=True)
     siamese: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

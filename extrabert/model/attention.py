@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from extrabert.model.block_attention import attend_in_block
+from extrabert.model.block_attention import attend_in_block, attend_on_accelerator
 from extrabert.model.hardware import HOST, to_device
 
 Lengths = NDArray[np.int64]
@@ -41,10 +41,10 @@ class FlashAttention:
 
 
 class PaddedAttention:
-    """Portable attention: sequences of similar length are gathered into small padded blocks."""
+    """For a CPU: sequences of similar length are gathered into small padded blocks, with a matrix for each head."""
 
     def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
-        groups = list(_similar_lengths(lengths, 96 if device == HOST else 4096, _MOST_GRID_ROWS // heads))
+        groups = list(_similar_lengths(lengths, 96, len(lengths)))
         self.fused = _Blocks(lengths, groups, 3 if queries is None else 2, heads, device)
         self.query = _Blocks(lengths if queries is None else queries, groups, 1, heads, device)
         self.biases = [None if real.all() else to_device(_bias(real, heads), device) for real in self.fused.real]
@@ -56,6 +56,31 @@ class PaddedAttention:
         blocks = zip(*parts, self.biases, strict=True)
         outputs = [attend_in_block(q, k, v, bias, dropout_rate, reach) for q, k, v, bias in blocks]
         return self.query.scatter(outputs).unflatten(0, (-1, fused.shape[2]))
+
+
+class AcceleratorAttention:
+    """For a GPU: a few large padded blocks. Fused kernels read any layout, so the host plans only where tokens go."""
+
+    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
+        groups = list(_similar_lengths(lengths, 4096, _MOST_GRID_ROWS // heads))
+        self.fused = _Blocks(lengths, groups, 1, 1, device)
+        self.query = self.fused if queries is None else _Blocks(queries, groups, 1, 1, device)
+        self.biases = [None if real.all() else to_device(_bias(real, 1)[:, None], device) for real in self.fused.real]
+
+    def __call__(
+        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
+    ) -> Tensor:
+        heads = fused.shape[2:]
+        [blocks] = self.fused.gather(fused.flatten(1))
+        parts = [block.unflatten(2, (-1, *heads)).permute(2, 0, 3, 1, 4).unbind() for block in blocks]
+        if query is not None:
+            [blocks] = self.query.gather(query.flatten(1))
+            parts = [(q.unflatten(2, heads).transpose(1, 2), *kv) for q, kv in zip(blocks, parts, strict=True)]
+        outputs = [
+            attend_on_accelerator(q, k, v, bias, dropout_rate, reach).transpose(1, 2)
+            for (q, k, v), bias in zip(parts, self.biases, strict=True)
+        ]
+        return self.query.scatter(outputs)
 
 
 def attend_alone(fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None) -> Tensor:
@@ -73,6 +98,8 @@ def plan_attention(
 ) -> Attention:
     if flash:
         return FlashAttention(lengths, heads, device, queries)
+    if device != HOST:
+        return AcceleratorAttention(lengths, heads, device, queries)
     return attend_alone if len(lengths) == 1 else PaddedAttention(lengths, heads, device, queries)
 
 
@@ -116,13 +143,13 @@ class _Blocks:
     def gather(self, packed: Tensor) -> list[Sequence[Tensor]]:
         """For each part, its blocks."""
         flat = _reorder(packed.flatten(0, -2), self.sources, self.slots, None)
-        pieces = flat.split([rows * length for rows, length in self.shapes])
+        pieces = flat.split([rows * length for rows, length in self.shapes]) if len(self.shapes) > 1 else [flat]
         blocks = [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
         return [blocks[start : start + len(self.real)] for start in range(0, len(blocks), len(self.real))]
 
     def scatter(self, blocks: Sequence[Tensor]) -> Tensor:
-        flat = torch.cat([block.flatten(0, 1) for block in blocks])
-        return _reorder(flat, self.slots, self.sources, self.padding)
+        rows = [block.flatten(0, 1) for block in blocks]
+        return _reorder(torch.cat(rows) if len(rows) > 1 else rows[0], self.slots, self.sources, self.padding)
 
 
 class _Reorder(torch.autograd.Function):

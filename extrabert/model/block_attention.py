@@ -1,13 +1,15 @@
-"""Attention within one block, of shape (sequences * heads, length, head size).
+"""Attention within one block: (sequences * heads, length, head size) on a CPU, and with those two apart on a GPU.
 
-A `bias` of shape (sequences * heads, 1, length) hides the keys that are padding. A block without padding needs none.
+A `bias` with one row for all queries hides the keys that are padding. A block without padding needs none.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from extrabert.model.dropout import dropout
 
@@ -16,6 +18,20 @@ _LONGEST_UNFUSED = 512
 _FEW_SCORES = 100_000
 # Far enough from the ends of bf16's range that no weight or product that counts is lost.
 _SAFE_SUM = 2.0**80
+# From the H100 on, torch prefers cuDNN, which takes 60 ms or more to plan each new shape. Packed batches have hundreds.
+_KERNELS_WITHOUT_PLANNING = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_QUERIES_PER_ACCELERATOR_CALL = 1024
+
+
+def attend_on_accelerator(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout_rate: float, reach: int | None = None
+) -> Tensor:
+    if reach is not None and key.shape[-2] > reach + 1:
+        size = _QUERIES_PER_ACCELERATOR_CALL
+        return _attend_nearby(attend_on_accelerator, query, key, value, bias, dropout_rate, reach, size)
+    with sdpa_kernel(_KERNELS_WITHOUT_PLANNING):
+        mask = None if bias is None else bias.to(query.dtype)
+        return functional.scaled_dot_product_attention(query, key, value, mask, dropout_rate)
 
 
 def attend_in_block(
@@ -23,13 +39,13 @@ def attend_in_block(
 ) -> Tensor:
     length = key.shape[1]
     if reach is not None and length > reach + 1:
-        return _attend_nearby(query, key, value, bias, dropout_rate, reach)
-    if query.is_cpu and query.dtype == torch.bfloat16 and query.shape[:2].numel() * length < _FEW_SCORES:
+        return _attend_nearby(attend_in_block, query, key, value, bias, dropout_rate, reach, max(2 * reach, 64))
+    if query.dtype == torch.bfloat16 and query.shape[:2].numel() * length < _FEW_SCORES:
         # bf16 compiles a kernel for each new shape, which takes longer than a small block does in fp32.
         with torch.autocast("cpu", enabled=False):
             return attend_in_block(query.float(), key.float(), value.float(), bias, dropout_rate).to(query.dtype)
     # torch's fused CPU kernel has no dropout, and in bf16 it only pays once the scores outgrow the cache.
-    if not query.is_cpu or (dropout_rate == 0 and (query.dtype != torch.bfloat16 or length > _LONGEST_UNFUSED)):
+    if dropout_rate == 0 and (query.dtype != torch.bfloat16 or length > _LONGEST_UNFUSED):
         mask = None if bias is None else bias[None]
         return functional.scaled_dot_product_attention(query[None], key[None], value[None], mask, dropout_rate)[0]
     if dropout_rate == 0 and not torch.is_grad_enabled():
@@ -51,15 +67,32 @@ def _scores(query: Tensor, key: Tensor, bias: Tensor | None, factor: float = 1.0
 
 
 def _attend_nearby(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout_rate: float, reach: int
+    attend: Callable[..., Tensor],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    dropout_rate: float,
+    reach: int,
+    size: int,
 ) -> Tensor:
-    """A run of queries at a time, with only the keys in its reach, so that the cost is linear in the length."""
-    places = torch.arange(key.shape[1], device=key.device)
-    # Finite, because a query of padding may have no real key in reach, and would give NaN.
-    bias = places.new_zeros(1, 1, len(places), dtype=torch.float32) if bias is None else bias.clamp(min=OUT_OF_SIGHT)
+    """`size` queries at a time, with only the keys in their reach, so that the cost is linear in the length."""
+    length = key.shape[-2]
+    if bias is None:
+        bias = torch.zeros(*[1] * (key.ndim - 1), length, device=key.device)
+
+    def within_reach(bias: Tensor, queries: int, first_query: int) -> Tensor:
+        """Finite, because a query of padding may have no real key in reach, and would give NaN."""
+        near = torch.ones(queries, bias.shape[-1], dtype=torch.bool, device=key.device)
+        return bias.clamp(min=OUT_OF_SIGHT).where(
+            near.triu_(first_query - reach).tril_(first_query + reach), OUT_OF_SIGHT
+        )
+
+    if length <= size:
+        return attend(query, key, value, within_reach(bias, length, 0), dropout_rate)
     outputs = []
-    for start in range(0, len(places), size := max(2 * reach, 64)):
-        queries, keys = slice(start, start + size), slice(max(0, start - reach), start + size + reach)
-        nearby = bias[..., keys].masked_fill((places[queries, None] - places[keys]).abs() > reach, OUT_OF_SIGHT)
-        outputs.append(attend_in_block(query[:, queries], key[:, keys], value[:, keys], nearby, dropout_rate))
-    return torch.cat(outputs, 1)
+    for start, queries in zip(range(0, length, size), query.split(size, -2), strict=True):
+        keys = slice(max(0, start - reach), start + size + reach)
+        nearby = within_reach(bias[..., keys], queries.shape[-2], start - keys.start)
+        outputs.append(attend(queries, key[..., keys, :], value[..., keys, :], nearby, dropout_rate))
+    return torch.cat(outputs, -2)

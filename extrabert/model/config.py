@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from extrabert.errors import listing, quoted, require, require_choice
+from extrabert.errors import listing, quoted, require, require_choice, require_count
 from extrabert.model.families import FAMILIES, Family
 
 
@@ -52,6 +52,21 @@ class BertConfig:
     def __post_init__(self) -> None:
         require_choice("model_type", self.model_type, FAMILIES)
         require_choice("activation", self.hidden_act, ACTIVATIONS)
+        for name in (
+            "vocab_size",
+            "hidden_size",
+            "num_attention_heads",
+            "intermediate_size",
+            "max_position_embeddings",
+        ):
+            require_count(name, getattr(self, name))
+        for name in ("num_hidden_layers", "type_vocab_size"):
+            require_count(name, getattr(self, name), least=0)
+        require(
+            self.pad_token_id is None or self.pad_token_id in range(-1, self.vocab_size),
+            "pad_token_id must be a token's id.",
+        )
+        require(self.layer_norm_eps >= 0, f"layer_norm_eps must be at least 0, not {self.layer_norm_eps}.")
         require(self.hidden_size % self.num_attention_heads == 0, "The width must be a multiple of the heads.")
         for rate in (self.hidden_dropout_prob, self.attention_probs_dropout_prob):
             require(0 <= rate < 1, f"A dropout rate must be at least 0 and below 1, not {rate}.")

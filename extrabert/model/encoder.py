@@ -12,16 +12,20 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
+from extrabert import storage
 from extrabert.atomic import committed
 from extrabert.data.example import Input
+from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import InputError, require, require_choice, require_count
 from extrabert.model import checkpoint, features, hardware, memory, weight_names
 from extrabert.model.config import BertConfig, ModernBertConfig
+from extrabert.model.extras import Extras
 from extrabert.model.features import Pooling, Standardiser, TokenVectors
 from extrabert.model.layers import Embeddings, Layer
 from extrabert.model.modern_layers import ModernEmbeddings, ModernLayer, modern_norm
 from extrabert.model.packing import PackedBatch, pack, passes_by_length
 from extrabert.model.projection import Projection
+from extrabert.model.sentence_vectors import SentenceVectors
 from extrabert.model.tokenizer import Tokenizer
 from extrabert.model.tokens import Tokens
 from extrabert.model.vocabulary import read_tokenizer
@@ -34,7 +38,8 @@ class BertEncoder(nn.Module):
 
     Attributes:
         stored_heads: The weights of the heads that the checkpoint came with, by the names in `Family.heads`.
-        held_out: Checksums of the examples that `train` held out, for any task, and that it has not learnt since.
+        sentence_vectors: How `embed` pools by default, for a checkpoint from `sentence-transformers`.
+        learnt_rows: A coarse sketch of the rows that these weights have learnt, which are never scored as dev rows.
 
     >>> encoder = BertEncoder.from_pretrained("google-bert/bert-base-uncased")
     >>> encoder.embed(["A cat naps."], pooling="mean").shape
@@ -51,7 +56,8 @@ class BertEncoder(nn.Module):
         # Off until its tests have passed on a GPU.
         self.flash_attention = False
         self.stored_heads: dict[str, dict[str, Tensor]] = {}
-        self.held_out: set[int] = set()
+        self.sentence_vectors: SentenceVectors | None = None
+        self.learnt_rows = LearntRows()
         self.standardisers: dict[str, Standardiser] = {}
         depth = range(config.num_hidden_layers)
         self.embeddings: Embeddings | ModernEmbeddings
@@ -91,7 +97,7 @@ class BertEncoder(nn.Module):
                     nn.init.normal_(parameter, std=config.initializer_range)
                 elif name.endswith("bias"):
                     nn.init.zeros_(parameter)
-        return encoder.to(hardware.choose_device(device)).eval()
+        return encoder.to(hardware.choose_device(device, precision)).eval()
 
     @classmethod
     def from_pretrained(
@@ -109,48 +115,89 @@ class BertEncoder(nn.Module):
 
         Args:
             device: "auto" takes CUDA where there is one.
-            precision: Of the matrix products. "auto" takes "bf16" where the hardware has it, and "fp32" elsewhere.
-                "fp16" is for GPUs without bf16. "int8" is for prediction on a CPU.
+            precision: Of the matrix products. "auto" takes "bf16" where the hardware has it, "fp16" on older GPUs
+                such as the T4, and "fp32" elsewhere. "int8" is for prediction on a CPU.
             frozen: Train only the heads.
-            max_length: Tokens at which a text is cut. The default is all that the checkpoint has positions for.
+            max_length: Tokens at which a text is cut. The default is what the encoder was saved with, or else all
+                that the checkpoint has positions for.
             dropout: Replaces the checkpoint's hidden and attention dropout rates.
         """
-        chosen_device = hardware.choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
-        hardware.choose_precision(precision, chosen_device)
-        folder = checkpoint.find_checkpoint(name, revision)
-        settings = checkpoint.read_json(committed(folder, checkpoint.CONFIG_FILE))
-        config = BertConfig.from_json(settings)
+        chosen_device = hardware.choose_device(device, precision)
+        files = checkpoint.open_checkpoint(name, revision)
+        encoder = cls.from_files(files, chosen_device, precision, max_length=max_length, dropout=dropout)
+        encoder.name = str(name)
+        return encoder.freeze(frozen)
+
+    @classmethod
+    def from_files(
+        cls,
+        files: storage.Snapshot,
+        device: torch.device,
+        precision: str,
+        *,
+        max_length: int | None = None,
+        dropout: float | None = None,
+    ) -> Self:
+        config, extras = checkpoint.read_config(files), Extras.read(files)
         if dropout is not None:
             config = replace(config, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout)
         family, positions = config.family, config.positions
-        max_length = positions if max_length is None else max_length
-        require_count("max_length", max_length, least=5)
-        require(max_length <= positions, f"{name} has {positions} positions. Use a max_length of at most that.")
-        tokenizer = read_tokenizer(folder, int(max_length))
-        stored = weight_names.modernised(family, checkpoint.read_weights(folder))
+        length = (extras.max_length or positions) if max_length is None else max_length
+        require_count("max_length", length, least=5)
+        require(length <= positions, f"{files.folder} has {positions} positions. Use a max_length of at most that.")
+        tokenizer = read_tokenizer(files, int(length))
+        last_id = max(tokenizer.backend.get_vocab().values(), default=0)
+        require(
+            last_id < config.vocab_size,
+            f"The tokenizer of {files.folder} has token ids up to {last_id:,}, but its weights have vectors for "
+            f"{config.vocab_size:,} tokens. Use the tokenizer that belongs to them.",
+        )
+        stored = weight_names.modernised(family, checkpoint.read_weights(files))
         with torch.device("meta"):
             encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(family, stored))
         encoder.load_state_dict(weight_names.from_foreign(family, stored, encoder.state_dict()), assign=True)
-        encoder.name, encoder.held_out = str(name), checkpoint.read_held_out(folder)
-        encoder.stored_heads = weight_names.stored_heads(family, stored, tied=settings.get("tie_word_embeddings", True))
-        encoder.standardisers = {key: Standardiser(**part) for key, part in settings.get(_STANDARDISERS, {}).items()}
-        return encoder.to(chosen_device).freeze(frozen).eval()
+        with files.parsing(checkpoint.CONFIG_FILE) as settings:
+            tied = settings.get("tie_word_embeddings", True)
+            fitted = settings.get(_STANDARDISERS, {})
+            encoder.standardisers = {key: Standardiser.from_json(part, encoder.width) for key, part in fitted.items()}
+        encoder.stored_heads = weight_names.stored_heads(family, stored, tied=tied) | extras.heads
+        encoder.name, encoder.learnt_rows = str(files.folder), extras.learnt_rows
+        encoder.sentence_vectors = extras.sentence_vectors
+        if extras.sentence_vectors and max_length is not None:
+            encoder.sentence_vectors = replace(extras.sentence_vectors, max_length=int(max_length))
+        return encoder.to(device).eval()
 
-    def save_pretrained(self, folder: str | Path) -> None:
-        """Write a standard checkpoint, which `transformers.AutoModel` and `AutoTokenizer` open too."""
-        require(
-            not committed(Path(folder).expanduser(), checkpoint.TASKS_FILE).exists(),
-            f"{folder} holds a whole model, whose heads need its own encoder. Save this one in another folder.",
-        )
-        checkpoint.save_folder(folder, self.write_files)
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write a standard checkpoint, which `transformers.AutoModel` and `AutoTokenizer` open too.
+
+        It replaces an encoder that extrabert saved there. `overwrite` lets it replace anyone's files.
+        """
+
+        def write(staging: Path) -> None:
+            require(
+                not committed(Path(folder).expanduser(), checkpoint.TASKS_FILE).exists(),
+                f"{folder} holds a whole model, whose heads need its own encoder. Save this one in another folder.",
+            )
+            self.write_files(staging)
+            storage.write_digests(staging)
+
+        storage.save_folder(folder, write, own_if=[checkpoint.EXTRAS_FILE], overwrite=overwrite)
 
     def write_files(self, folder: Path) -> None:
         fitted = {key: asdict(standardiser) for key, standardiser in self.standardisers.items()}
         settings = self.config.to_json() | ({_STANDARDISERS: fitted} if fitted else {})
-        checkpoint.write_json(folder / checkpoint.CONFIG_FILE, settings)
+        storage.write_json(folder / checkpoint.CONFIG_FILE, settings)
         weights = weight_names.to_foreign(self.config.family, self.state_dict())
-        checkpoint.write_tensors(folder / checkpoint.WEIGHTS_FILE, weights)
+        storage.write_tensors(folder / checkpoint.WEIGHTS_FILE, weights)
         self.tokenizer.save(folder)
+        Extras(self.tokenizer.max_length, self.sentence_vectors, self.learnt_rows, self.stored_heads).write(folder)
+
+    @property
+    def trained_pooling(self) -> Pooling | None:
+        """The pooling that a `sentence-transformers` checkpoint was trained for, or the nearest that heads have."""
+        if self.sentence_vectors is None:
+            return None
+        return "first" if self.sentence_vectors.poolings[0] == "cls" else "mean"
 
     @property
     def width(self) -> int:
@@ -167,6 +214,9 @@ class BertEncoder(nn.Module):
     @property
     def tokens_per_prediction_pass(self) -> int:
         return hardware.tokens_per_prediction_pass(self.device, self.asked_precision)
+
+    def describe_device(self) -> str:
+        return hardware.describe(self.device, self.precision)
 
     def use_precision(self, precision: str) -> Self:
         """Change the precision of the matrix products. The weights themselves stay as they are, in fp32."""
@@ -252,15 +302,28 @@ class BertEncoder(nn.Module):
         return self.pooler
 
     def embed(
-        self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1, standardised: bool = False
+        self,
+        texts: Iterable[Input],
+        pooling: Pooling | None = None,
+        *,
+        layer: int = -1,
+        standardised: bool = False,
+        prompt_name: str | None = None,
     ) -> NDArray[np.float32]:
         """Return one vector for each text or joint pair: its first token's, BERT's pooler's, or the mean of all.
 
+        With no `pooling`, `layer` or `standardised`, a checkpoint from `sentence-transformers` gives the vectors that
+        it gives there. Otherwise the default is the mean.
+
         Args:
+            prompt_name: One of such a checkpoint's prompts, such as "query", in place of its default one.
             layer: 0 is the embeddings, and -1 the last layer. The layers above it are not computed.
             standardised: Apply what `fit_standardiser` found for this pooling and layer.
         """
-        return features.embed(self, texts, pooling, layer, standardised)
+        if self.sentence_vectors and (pooling, layer, standardised) == (None, -1, False):
+            return features.embed_as_checkpoint_says(self, self.sentence_vectors, texts, prompt_name)
+        require(prompt_name is None, "prompt_name needs a checkpoint with prompts, and no other option. Leave it out.")
+        return features.embed(self, texts, "mean" if pooling is None else pooling, layer, standardised)
 
     def fit_standardiser(self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1) -> Self:
         """Find each dimension's mean and spread over these texts, for `embed`. They are saved with the encoder."""

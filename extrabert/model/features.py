@@ -1,8 +1,8 @@
 """What the encoder gives to users who want its vectors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from extrabert.data.example import Input, as_examples, in_chunks
 from extrabert.errors import require, require_choice
+from extrabert.model.modes import set_mode
+from extrabert.model.sentence_vectors import SentenceVectors
+from extrabert.model.tokens import report_cut_texts
 
 if TYPE_CHECKING:
     from extrabert.model.encoder import BertEncoder
@@ -40,6 +43,12 @@ class Standardiser:
     spread: list[float]
 
     @classmethod
+    def from_json(cls, stored: Mapping[str, Any], width: int) -> Self:
+        mean, spread = ([float(value) for value in stored[name]] for name in ("mean", "spread"))
+        require(len(mean) == len(spread) == width, f"a standardiser needs {width} numbers in each list.")
+        return cls(mean, spread)
+
+    @classmethod
     def fit(cls, vectors: NDArray[np.float32]) -> Self:
         spread = vectors.std(0, np.float64) if len(vectors) else np.zeros(1)
         require(spread.max() > 1e-5, "Standardising needs texts whose vectors differ. Give a few hundred or more.")
@@ -60,14 +69,32 @@ def embed(
         not standardised or f"{pooling} {depth}" in encoder.standardisers,
         f"First call fit_standardiser(texts, {pooling!r}, layer={layer}), and again after the encoder has trained.",
     )
-    encoder.eval()
-    chunks = [np.empty((0, encoder.width), np.float32)]
+    set_mode([encoder], training=False)
+    chunks, cut = [np.empty((0, encoder.width), np.float32)], 0
     for examples in in_chunks(as_examples(texts)):
         sequences = encoder.tokenizer.encode([example.input for example in examples], read_all=pooling == "mean")
+        cut += sum(tokens.cut for tokens in sequences)
         vectors = encoder.read(sequences, depth)
         chunks.append((encoder.apply_pooler(vectors) if pooling == "pooler" else vectors).numpy(force=True))
     raw = np.concatenate(chunks)
+    report_cut_texts(cut, len(raw), encoder.tokenizer.max_length)
     return encoder.standardisers[f"{pooling} {depth}"](raw) if standardised else raw
+
+
+@torch.no_grad()
+def embed_as_checkpoint_says(
+    encoder: "BertEncoder", recipe: SentenceVectors, texts: Iterable[Input], prompt_name: str | None
+) -> NDArray[np.float32]:
+    set_mode([encoder], training=False)
+    chunks, cut = [], 0
+    for examples in in_chunks(as_examples(texts), recipe.texts_at_a_time):
+        sequences = recipe.tokenize([example.input for example in examples], encoder.tokenizer, prompt_name)
+        cut += sum(tokens.cut for tokens in sequences)
+        chunks.append(recipe.finish(encoder.read(sequences).cpu(), sequences).numpy())
+    if not chunks:
+        return embed_as_checkpoint_says(encoder, recipe, [""], prompt_name)[:0]
+    report_cut_texts(cut, sum(map(len, chunks)), encoder.tokenizer.limit(recipe.max_length))
+    return np.concatenate(chunks)
 
 
 def fit_standardiser(encoder: "BertEncoder", texts: Iterable[Input], pooling: str, layer: int) -> None:
@@ -77,9 +104,10 @@ def fit_standardiser(encoder: "BertEncoder", texts: Iterable[Input], pooling: st
 
 @torch.no_grad()
 def token_vectors(encoder: "BertEncoder", texts: Iterable[Input]) -> list[TokenVectors]:
-    encoder.eval()
+    set_mode([encoder], training=False)
     inputs = [example.input for example in as_examples(texts)]
     sequences = encoder.tokenizer.encode(inputs)
+    report_cut_texts(sum(tokens.cut for tokens in sequences), len(sequences), encoder.tokenizer.max_length)
     found: dict[int, NDArray[np.float32]] = {}
     for members in encoder.passes(sequences):
         batch = encoder.pack([sequences[index] for index in members])

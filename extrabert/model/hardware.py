@@ -1,8 +1,10 @@
 """The one place that chooses a device and a precision, and knows what each device can do."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +17,10 @@ PRECISIONS = ("fp32", "bf16", "fp16", "int8")
 HOST = torch.device("cpu")
 
 
-def choose_device(device: str | torch.device) -> torch.device:
+def choose_device(device: str | torch.device, precision: str = "auto") -> torch.device:
+    """The device, once it is known to be there and to have that precision."""
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() and precision != "int8" else "cpu"
     try:
         chosen = torch.device(device)
     except RuntimeError as error:
@@ -30,18 +33,36 @@ def choose_device(device: str | torch.device) -> torch.device:
             (chosen.index or 0) < count,
             f"No device {chosen}: torch sees {count} GPUs. Use device='auto', and at most one process for each GPU.",
         )
+    elif chosen.type != "cpu":
+        accelerator = getattr(torch, chosen.type, None)
+        require(
+            hasattr(accelerator, "is_available") and torch.get_device_module(chosen).is_available(),
+            f"torch finds no {chosen.type} device here. Use device='auto'.",
+        )
+    choose_precision(precision, chosen)
     return chosen
+
+
+def describe(device: torch.device, precision: str) -> str:
+    name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+    text = f"Running on {'the CPU' if device == HOST else name}, in {precision}."
+    if device == HOST and not torch.cuda.is_available() and shutil.which("nvidia-smi"):
+        text += " This machine has NVIDIA's driver, but torch sees no GPU. To use one, install torch's CUDA build."
+    return text
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
     require_choice("precision", precision, ["auto", *PRECISIONS])
     require(
-        precision != "int8" or (device == HOST and has_onednn()),
-        "int8 runs on x86 CPUs only. Use device='cpu' on one, or else precision='auto'.",
+        precision != "int8" or (device == HOST and has_int8()),
+        "int8 needs an x86 CPU, and a torch with oneDNN's int8 kernels. Use device='cpu', or else precision='auto'.",
     )
     if precision != "auto":
         return precision
-    return "bf16" if has_native_bf16(device) else "fp32"
+    if has_native_bf16(device):
+        return "bf16"
+    # Volta and Turing, such as the V100 and the T4, have tensor cores for fp16 alone.
+    return "fp16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0) else "fp32"
 
 
 def activation_type(precision: str) -> torch.dtype:
@@ -53,7 +74,16 @@ def activation_type(precision: str) -> torch.dtype:
 
 @cache
 def has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    """Its linear operators are private. Where a release of torch lacks one, `functional.linear` serves."""
+    return (
+        torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
+    )
+
+
+def has_int8() -> bool:
+    return has_onednn() and all(hasattr(torch.ops.onednn, name) for name in ("qlinear_prepack", "qlinear_pointwise"))
 
 
 @cache
@@ -62,13 +92,14 @@ def has_avx512() -> bool:
 
 
 def has_vnni() -> bool:
-    return has_avx512() and torch.cpu._is_vnni_supported()
+    return _cpu_has("avx512_vnni", "_is_vnni_supported")
 
 
 def has_flash_attention(device: torch.device, precision: str, head_size: int) -> bool:
     return (
         _is_ampere_or_newer(device)
         and torch.backends.cuda.is_flash_attention_available()
+        and hasattr(torch.ops.aten, "_flash_attention_forward")
         and precision != "fp32"
         and head_size % 8 == 0
         and head_size <= 128
@@ -86,32 +117,51 @@ def activation_bytes(device: torch.device) -> int:
 
 
 def to_device(values: ArrayLike, device: torch.device) -> torch.Tensor:
-    """Copy host values without waiting for the device's queue."""
-    return torch.from_numpy(np.asarray(values)).to(device, non_blocking=True)
+    """Copy host values. Only CUDA has read them by the time that a non-blocking copy returns, so only it gets one."""
+    return torch.from_numpy(np.asarray(values)).to(device, non_blocking=device.type == "cuda")
 
 
 @contextmanager
 def seeded(device: torch.device, *key: int) -> Iterator[None]:
     """Make torch's random numbers inside the block a function of `key`, and give the caller's state back after it."""
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
     seed = int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
-    for generator in generators:
-        generator.manual_seed(seed)
+    generators = [_accessors(place) for place in {HOST, device}]
+    states = [get_state() for get_state, _, _ in generators]
+    for _, _, manual_seed in generators:
+        manual_seed(seed)
     try:
         yield
     finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+        for (_, set_state, _), state in zip(generators, states, strict=True):
+            set_state(state)
+
+
+def _accessors(device: torch.device) -> tuple[Callable[..., Any], ...]:
+    """The functions that get, set and seed the state of a device's random numbers."""
+    if device.type not in ("cpu", "cuda"):
+        module = torch.get_device_module(device)
+        return module.get_rng_state, module.set_rng_state, module.manual_seed
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    return generator.get_state, generator.set_state, generator.manual_seed
 
 
 def has_native_bf16(device: torch.device) -> bool:
     # Emulated bf16 works on any CPU, but tens of times slower than fp32.
     if device == HOST:
-        return torch.cpu._is_avx512_bf16_supported()
+        return _cpu_has("avx512_bf16", "_is_avx512_bf16_supported")
     return _is_ampere_or_newer(device)
+
+
+def fused_adamw_can_skip(device: torch.device) -> bool:
+    """Whether the fused kernel obeys `grad_scale` and `found_inf`. On Apple's GPUs it has long ignored both."""
+    return device.type != "mps"
+
+
+@cache
+def _cpu_has(feature: str, check_before_torch_2_11: str) -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get(feature))
+    return getattr(torch.cpu, check_before_torch_2_11, lambda: False)()
 
 
 def _is_ampere_or_newer(device: torch.device) -> bool:

@@ -67,7 +67,7 @@ class Multiplier:
         return vars(self) | {"_kept": {}}
 
     def _kept_product(self, weight: Tensor, part: tuple[int, int | None], dtype: torch.dtype) -> Product:
-        version = 0 if weight.is_inference() else weight._version
+        version = 0 if weight.is_inference() else getattr(weight, "_version", 0)
         kept = self._kept.get((part, dtype))
         if kept is None or kept.version != version or not torch.equal(weight.take(kept.places), kept.values):
             weight = weight.detach()

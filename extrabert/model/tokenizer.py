@@ -19,7 +19,9 @@ from extrabert.model.tokens import Located, Span, Tokens
 Text = str | tuple[str, str]
 
 # The tokenizer reports far more than ids, so it gets a long list in pieces.
-_TEXTS_PER_CALL = 4096
+_TEXTS_PER_CALL = 1024
+_CHARACTERS_PER_TOKEN = 8
+_SPARE_TOKENS = 128
 
 
 class Tokenizer:
@@ -32,13 +34,17 @@ class Tokenizer:
         self.settings = settings
         self.max_length = max_length
 
-    def encode(self, texts: Sequence[Text], *, read_all: bool = False) -> list[Tokens]:
+    def encode(self, texts: Sequence[Text], *, read_all: bool = False, max_length: int | None = None) -> list[Tokens]:
         """Tokenize texts or joint pairs. A head reads the first token of each, or with `read_all` the mean of all."""
+        limit = self.limit(max_length)
         return [
-            self._tokens(encoding, read_all)
+            _tokens(encoding, limit, read_all)
             for chunk in in_chunks(texts, _TEXTS_PER_CALL)
-            for encoding in self.backend.encode_batch_fast(chunk)
+            for encoding in self.backend.encode_batch_fast(self._starts(chunk, limit))
         ]
+
+    def limit(self, length: int | None) -> int:
+        return min(length or self.max_length, self.max_length)
 
     def encode_spans(self, text: str, spans: Sequence[Span]) -> Tokens:
         """Tokenize a text, of which a head reads each `(start, end)` of characters. A long one is cut around them."""
@@ -68,12 +74,12 @@ class Tokenizer:
 
     def room(self, texts: int = 1, length: int | None = None) -> int:
         """The tokens that the special ones leave to a text or a pair, in `length` or `max_length`."""
-        return min(length or self.max_length, self.max_length) - sum(map(len, self._templates[texts][0]))
+        return self.limit(length) - sum(map(len, self._templates[texts][0]))
 
     def show(self, text: Text) -> tuple[list[str], list[Span]]:
         """The tokens that `encode` gives, as strings, and their characters in their own text."""
         encoding = self.backend.encode_batch([text])[0]
-        kept = np.flatnonzero(self._kept(encoding.sequence_ids))
+        kept = np.flatnonzero(_kept(encoding.sequence_ids, self.max_length))
         tokens, offsets = encoding.tokens, encoding.offsets
         return [tokens[at] for at in kept], [offsets[at] for at in kept]
 
@@ -113,19 +119,43 @@ class Tokenizer:
             templates[count] = specials, any(encoding.type_ids)
         return templates
 
-    def _tokens(self, encoding: tokenizers.Encoding, read_all: bool) -> Tokens:
-        ids, segments = np.array(encoding.ids, np.int32), encoding.type_ids
-        cut = len(ids) > self.max_length
-        if cut:
-            kept = self._kept(encoding.sequence_ids)
-            ids, segments = ids[kept], np.array(segments)[kept].tolist()
-        return Tokens(ids, segments.count(0), ((0, len(ids)),) if read_all else ((0, 1),), cut)
+    def _starts(self, texts: Sequence[Text], limit: int) -> Sequence[Text]:
+        """Drop the ends of very long texts, whose tokens would only be cut off."""
+        start_of: dict[str, str] = {}
+        size = _CHARACTERS_PER_TOKEN * (limit + _SPARE_TOKENS)
+        pending = [part for text in texts for part in ([text] if isinstance(text, str) else text)]
+        while pending := [text for text in pending if len(text) > 2 * size and text not in start_of]:
+            for text, encoding in zip(
+                pending, self.backend.encode_batch_fast([t[:size] for t in pending]), strict=True
+            ):
+                # The spare tokens take in any change that the cut makes to the last word.
+                if len(encoding) > limit + _SPARE_TOKENS:
+                    start_of[text] = text[:size]
+            size *= 4
 
-    def _kept(self, owners: list[int | None]) -> NDArray[np.bool_]:
-        """Cut the longer text first. The library's own cutting keeps every overflow, which is quadratic for a pair."""
-        shorter, longer = sorted((np.flatnonzero(np.array(owners) == side) for side in (0, 1)), key=len)
-        room = self.max_length - owners.count(None)
-        for_shorter = min(len(shorter), room // 2)
-        kept = np.ones(len(owners), bool)
-        kept[shorter[for_shorter:]] = kept[longer[room - for_shorter :]] = False
-        return kept
+        def shortened(text: Text) -> Text:
+            if isinstance(text, str):
+                return start_of.get(text, text)
+            first, second = (start_of.get(part, part) for part in text)
+            return first, second
+
+        return list(map(shortened, texts)) if start_of else texts
+
+
+def _tokens(encoding: tokenizers.Encoding, limit: int, read_all: bool) -> Tokens:
+    ids, segments = np.array(encoding.ids, np.int32), encoding.type_ids
+    cut = len(ids) > limit
+    if cut:
+        kept = _kept(encoding.sequence_ids, limit)
+        ids, segments = ids[kept], np.array(segments)[kept].tolist()
+    return Tokens(ids, segments.count(0), ((0, len(ids)),) if read_all else ((0, 1),), cut)
+
+
+def _kept(owners: list[int | None], limit: int) -> NDArray[np.bool_]:
+    """Cut the longer text first. The library's own cutting keeps every overflow, which is quadratic for a pair."""
+    shorter, longer = sorted((np.flatnonzero(np.array(owners) == side) for side in (0, 1)), key=len)
+    room = limit - owners.count(None)
+    for_shorter = min(len(shorter), room // 2)
+    kept = np.ones(len(owners), bool)
+    kept[shorter[for_shorter:]] = kept[longer[room - for_shorter :]] = False
+    return kept

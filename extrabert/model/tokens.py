@@ -1,5 +1,6 @@
 """Tokenized text: as the encoder takes it, and with its place in the original."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -53,6 +54,12 @@ def windows(length: int, room: int, overlap: int) -> list[Span]:
     """Cover `length` tokens with runs of `room`. Neighbours share `overlap` or more, or else half of the room."""
     step = room - min(overlap, room // 2)
     return [(start, min(start + room, length)) for start in [*range(0, length - room, step), max(0, length - room)]]
+
+
+def report_cut_texts(cut: int, total: int, max_length: int, task: str | None = None) -> None:
+    if cut:
+        message = f"{cut:,} of {total:,} texts were longer than {max_length:,} tokens, and their ends were not read."
+        logging.getLogger("extrabert").warning(message if task is None else f"Task {task!r}: {message}")
 
 
 @cache

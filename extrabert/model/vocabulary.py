@@ -1,15 +1,14 @@
 """Build a checkpoint's tokenizer from whichever of the hub's tokenizer files it has."""
 
-from pathlib import Path
 from typing import Any
 
 import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
-from extrabert.atomic import committed
-from extrabert.errors import require
-from extrabert.model.checkpoint import CONFIG_FILE, read_json, reading
+from extrabert.errors import NotFoundError, require
+from extrabert.model.checkpoint import CONFIG_FILE, TOKENIZER_FILE, TOKENIZER_SETTINGS_FILE
 from extrabert.model.tokenizer import Tokenizer
+from extrabert.storage import Snapshot, reading
 
 _SPECIAL_TOKENS = ("unk_token", "sep_token", "cls_token", "pad_token", "mask_token")
 _NORMALIZER_SETTINGS = {
@@ -19,23 +18,28 @@ _NORMALIZER_SETTINGS = {
 }
 
 
-def read_tokenizer(folder: Path, max_length: int) -> Tokenizer:
-    settings = _optional_json(folder, "special_tokens_map.json") | _optional_json(folder, "tokenizer_config.json")
+def read_tokenizer(files: Snapshot, max_length: int) -> Tokenizer:
+    settings = files.settings("special_tokens_map.json") | files.settings(TOKENIZER_SETTINGS_FILE)
     settings = {name: _marked(value) for name, value in settings.items() if name != "auto_map"}
-    if named := _optional_json(folder, CONFIG_FILE).get("tokenizer_class"):
+    if named := files.settings(CONFIG_FILE).get("tokenizer_class"):
         settings["tokenizer_class"] = settings.get("tokenizer_class") or named
-    path = committed(folder, "tokenizer.json")
     # `tokenizers` raises plain Exception for a damaged file.
-    if path.exists():
-        with reading(path, Exception):
-            backend = tokenizers.Tokenizer.from_file(str(path))
+    if files.has(TOKENIZER_FILE):
+        with reading(files.folder / TOKENIZER_FILE, Exception):
+            backend = tokenizers.Tokenizer.from_str(files.text(TOKENIZER_FILE))
     else:
-        backend = _from_merges(folder) if (folder / "merges.txt").exists() else _from_word_list(folder, settings)
-        added = _optional_json(folder, "added_tokens.json")
+        backend = _from_merges(files) if files.has("merges.txt") else _from_word_list(files, settings)
+        added = files.settings("added_tokens.json")
         backend.add_tokens(
             [token for token in sorted(added, key=added.__getitem__) if backend.token_to_id(token) is None]
         )
 
+    with reading(files.folder / TOKENIZER_SETTINGS_FILE, TypeError):
+        _apply_settings(backend, settings)
+    return Tokenizer(backend, settings, max_length)
+
+
+def _apply_settings(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
     if isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer):
         # As in `transformers`, the settings overrule tokenizer.json. Writing them back keeps a saved copy cased.
         for setting, attribute in _NORMALIZER_SETTINGS.items():
@@ -45,25 +49,28 @@ def read_tokenizer(folder: Path, max_length: int) -> Tokenizer:
         for part in (backend.pre_tokenizer, backend.post_processor):
             if hasattr(part, "add_prefix_space"):
                 part.add_prefix_space = bool(settings["add_prefix_space"])
-    return Tokenizer(backend, settings, max_length)
 
 
-def _from_word_list(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    is_xlm = _optional_json(folder, CONFIG_FILE).get("model_type") == "xlm-roberta"
+def _from_word_list(files: Snapshot, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    is_xlm = files.settings(CONFIG_FILE).get("model_type") == "xlm-roberta"
     kind = settings.get("tokenizer_class") or ("XLMRobertaTokenizer" if is_xlm else "BertTokenizer")
     require(
         kind.removesuffix("Fast") in ("BertTokenizer", "DistilBertTokenizer"),
-        f"{folder} needs {kind}, which is not plain WordPiece. Choose a checkpoint that has a tokenizer.json, "
+        f"{files.folder} needs {kind}, which is not plain WordPiece. Choose a checkpoint that has a tokenizer.json, "
         "or let transformers' AutoTokenizer save one into a copy of this one.",
     )
+    if not files.has("vocab.txt"):
+        raise NotFoundError(f"{files.folder} has no {TOKENIZER_FILE} or vocab.txt. Give a whole checkpoint.")
     special = {name: _content(settings[name]) for name in _SPECIAL_TOKENS if settings.get(name)}
-    with reading(folder / "vocab.txt", Exception):
-        return tokenizers.Tokenizer.from_str(BertWordPieceTokenizer(str(folder / "vocab.txt"), **special).to_str())
+    with reading(files.folder / "vocab.txt", Exception):
+        return tokenizers.Tokenizer.from_str(
+            BertWordPieceTokenizer(str(files.folder / "vocab.txt"), **special).to_str()
+        )
 
 
-def _from_merges(folder: Path) -> tokenizers.Tokenizer:
-    with reading(folder / "vocab.json", Exception):
-        built = ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
+def _from_merges(files: Snapshot) -> tokenizers.Tokenizer:
+    with reading(files.folder / "vocab.json", Exception):
+        built = ByteLevelBPETokenizer(str(files.folder / "vocab.json"), str(files.folder / "merges.txt"))
         backend = tokenizers.Tokenizer.from_str(built.to_str())
         end, start = ((token, backend.get_vocab()[token]) for token in ("</s>", "<s>"))
         backend.post_processor = tokenizers.processors.RobertaProcessing(end, start, add_prefix_space=False)
@@ -80,8 +87,3 @@ def _marked(value: Any) -> Any:
 
 def _content(token: str | dict[str, Any]) -> str:
     return token if isinstance(token, str) else token["content"]
-
-
-def _optional_json(folder: Path, name: str) -> dict[str, Any]:
-    path = committed(folder, name)
-    return read_json(path) if path.exists() else {}

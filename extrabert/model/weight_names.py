@@ -39,6 +39,14 @@ def _stored_head(modules: Mapping[str, str], stored: Mapping[str, Tensor]) -> di
 
 def from_foreign(family: Family, stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Return an fp32 copy for each of our `wanted` tensors. Nothing is ever filled in at random."""
+    layer_prefix = family.modules["layers.{}.qkv"][0].partition("{}")[0]
+    used = {name for ours in wanted for name in _foreign_names(family, ours)}
+    unused = sorted(name for name in stored.keys() - used if name.startswith(layer_prefix) and name.endswith("weight"))
+    require(
+        not unused,
+        f"The checkpoint has layers that config.json lacks, with the tensor {next(iter(unused), '')}. "
+        "Use the config.json that belongs to these weights.",
+    )
     weights = {}
     for ours, template in wanted.items():
         names = _foreign_names(family, ours)

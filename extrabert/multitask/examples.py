@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
-from extrabert.data import Example, Splits
+from extrabert.data import Example, Split, Splits
 from extrabert.data.example import Input, as_examples
 from extrabert.errors import InputError
 from extrabert.model import Tokenizer
@@ -19,6 +20,18 @@ def train_of(data: Data) -> Sequence[Example]:
 
 def dev_of(data: Data) -> Sequence[Example]:
     return data.dev if isinstance(data, Splits) else data
+
+
+def as_splits(name: str, data: Data, dev: Data | None) -> Splits:
+    """Dev examples that are given apart replace the data set's own. A generator is read here, once."""
+    own_dev = data.dev if isinstance(data, Splits) else ()
+    with naming_task(name):
+        train, dev = map(_as_sequence, (train_of(data), own_dev if dev is None else dev_of(dev)))
+    return replace(data, train=train, dev=dev) if isinstance(data, Splits) else Splits(train, dev)
+
+
+def _as_sequence(inputs: Sequence[Example]) -> Sequence[Example]:
+    return inputs if isinstance(inputs, Split) else list(as_examples(inputs))
 
 
 def check_examples(tasks: Mapping[str, Task], inputs: Iterable[Input], use: Use) -> Iterator[Example]:

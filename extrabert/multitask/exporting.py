@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from extrabert import storage
+from extrabert.atomic import committed
 from extrabert.data import Example
 from extrabert.errors import ExtrabertError, listing, needing_extra, require
-from extrabert.model import checkpoint, hardware
+from extrabert.model import hardware
 from extrabert.multitask.graph import INPUTS, Graph
 from extrabert.tasks import TASKS, Task
 
@@ -21,12 +23,19 @@ if TYPE_CHECKING:
     from extrabert.multitask.model import MultiTaskModel
 
 GRAPH_FILE, TASKS_FILE, TOKENIZER_FILE = "model.onnx", "onnx_tasks.json", "onnx_tokenizer.json"
+# ONNX Runtime has run this from 1.17 on. The exporter's default moves with torch's version.
+OPSET = 20
+_FILES = (GRAPH_FILE, f"{GRAPH_FILE}.data", TASKS_FILE, TOKENIZER_FILE)
 _TOLERANCE = 2e-3
 _PROBES = ["A cat [MASK].", "The long film was very dull and [MASK], and it ran on. " * 12, "Good", "It is a dog"]
 
 
-def export(model: "MultiTaskModel", folder: str | Path, tasks: Sequence[str]) -> float:
+def export(model: "MultiTaskModel", folder: str | Path, tasks: Sequence[str], overwrite: bool) -> float:
     """Return the largest difference between the graph's outputs and the model's."""
+    path = Path(folder).expanduser()
+    # The files of an export that was killed are nobody's to keep.
+    if not (overwrite or any(committed(path, name) != path / name for name in _FILES)):
+        storage.require_free(path, _FILES)
     with needing_extra("onnx"):
         import onnxruntime
         import onnxscript  # noqa: F401  # torch's exporter needs it.
@@ -52,9 +61,9 @@ def export(model: "MultiTaskModel", folder: str | Path, tasks: Sequence[str]) ->
         tokenizer.enable_padding(pad_id=model.encoder.config.pad_token_id or 0)
         (staging / TOKENIZER_FILE).write_text(tokenizer.to_str(), encoding="utf-8")
         notes = {name: {"output": f"output_{at}", **_notes(model.tasks[name])} for at, name in enumerate(tasks)}
-        checkpoint.write_json(staging / TASKS_FILE, notes)
+        storage.write_json(staging / TASKS_FILE, notes)
 
-    checkpoint.save_folder(folder, write)
+    storage.save_folder(folder, write, own_if=(), overwrite=True)
     return max(differences, default=0.0)
 
 
@@ -75,7 +84,13 @@ def _write_graph(graph: Graph, path: Path) -> None:
     outputs = [f"output_{at}" for at in range(len(graph.tasks))]
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
-            graph, sample, input_names=INPUTS, output_names=outputs, dynamic_shapes=[free] * 3, verbose=False
+            graph,
+            sample,
+            input_names=INPUTS,
+            output_names=outputs,
+            dynamic_shapes=[free] * 3,
+            opset_version=OPSET,
+            verbose=False,
         )
     assert program is not None
     # The exporter notes each operation's source line, with the paths of this computer.

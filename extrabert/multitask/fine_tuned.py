@@ -28,7 +28,10 @@ def task_and_weights(job: str, settings: Mapping[str, Any], encoder: BertEncoder
         activation = settings.get("classifier_activation", encoder.config.family.classifier_activation)
         head = Dense(activation, encoder.config.layer_norm_eps if "norm.weight" in weights else None, pooling=pooling)
     else:
-        head, weights = Linear(), {name.replace("output", "1"): tensor for name, tensor in weights.items()}
+        head, weights = (
+            Linear(pooling="first"),
+            {name.replace("output", "1"): tensor for name, tensor in weights.items()},
+        )
 
     count = len(encoder.stored_heads[job]["output.weight"])
     labels = [(settings.get("id2label") or {}).get(str(index), f"LABEL_{index}") for index in range(count)]

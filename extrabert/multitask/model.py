@@ -2,9 +2,9 @@
 
 import inspect
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
 from statistics import mean
@@ -14,35 +14,39 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extrabert import processes
-from extrabert.atomic import committed
+from extrabert import processes, storage
 from extrabert.data import Example
-from extrabert.data.example import Input, in_chunks
+from extrabert.data.example import Input, as_examples, in_chunks
 from extrabert.errors import listing, quoted, require, require_choice
 from extrabert.heads.dense import load_stored
 from extrabert.model import BertEncoder, Tokens, checkpoint, hardware
+from extrabert.model.modes import set_mode
 from extrabert.model.packing import passes_by_length, without_repeats
-from extrabert.multitask import exporting, fine_tuned, publishing, recipes, saving
+from extrabert.model.tokens import report_cut_texts
+from extrabert.multitask import exporting, fine_tuned, publishing, recipes, saving, transformers_export
 from extrabert.multitask.examples import Data, check_examples, dev_of, prepared
+from extrabert.multitask.provenance import Provenance, labelled_for, report_learnt_rows
 from extrabert.multitask.scores import Scores
+from extrabert.multitask.task_table import TaskTable
 from extrabert.tasks import TASKS, Encoded, Task
 
 Finish = Callable[[Task, Tensor, Sequence[Encoded]], Sequence[Any]]
 
 # Fewer rows have no useful statistics of their own: two always normalise to -1 and 1.
 LEAST_ROWS_FOR_BATCH_NORM = 4
+# A head with an output for each token of a vocabulary can take far more memory than the encoder does.
+_MOST_OUTPUTS_AT_ONCE = 2**26
 
 
 class MultiTaskModel(nn.Module):
     """One encoder, and a head for each named task. `seed` fixes the heads' first weights.
 
     Attributes:
-        tasks: The tasks by name, with the values that training fitted.
+        tasks: The tasks by name, with the values that training fitted. Assign to a name to change its settings.
         scores: The dev scores that the last training ended on. They are saved with the model.
-        columns: For a task that `train` read from a table, its columns' names. The command line looks for them again.
-        held_out: Checksums of the examples that `train` held out, so that further training keeps them out.
+        provenance: For each task, how its files are read. `columns` gives just their columns' names.
         untrained: The tasks whose heads are still fresh.
-        report: The `Report` of the last training in this process. It quotes dev texts, so it is not saved.
+        report: The `Report` of the last training in this process. It quotes dev texts, so it is not saved or pickled.
 
     >>> model = MultiTaskModel(encoder, {"team": Classification(["billing", "shipping"]), "stars": Regression(1, 5)})
     >>> model.predict("team", ["Where is my parcel?"])
@@ -53,10 +57,9 @@ class MultiTaskModel(nn.Module):
         require(isinstance(encoder, BertEncoder), "encoder must come from eb.BertEncoder.from_pretrained(name).")
         require(isinstance(tasks, Mapping) and tasks, "Give at least one task, as in {'stars': eb.Regression(1, 5)}.")
         self.encoder = encoder
-        self.tasks: dict[str, Task] = {}
+        self._tasks: dict[str, Task] = {}
         self.scores: Scores | None = None
-        self.columns: dict[str, dict[str, str]] = {}
-        self.held_out: dict[str, list[int]] = {}
+        self.provenance: dict[str, Provenance] = {}
         self.untrained: set[str] = set()
         self.report: Any = None
         # A list, because a ModuleDict would refuse task names such as "train" or "a.b".
@@ -64,34 +67,68 @@ class MultiTaskModel(nn.Module):
         for name, task in tasks.items():
             self.add_task(name, task, seed=seed)
 
+    @property
+    def tasks(self) -> TaskTable:
+        return TaskTable(self._tasks, self._change_task, self.remove_task)
+
+    @tasks.setter
+    def tasks(self, tasks: Mapping[str, Task]) -> None:
+        require(set(tasks) == set(self._tasks), "To change which tasks a model has, use add_task and remove_task.")
+        self.tasks.update(tasks)
+
+    @property
+    def columns(self) -> dict[str, dict[str, str]]:
+        return {name: dict(each.reading.columns) for name, each in self.provenance.items() if each.reading.columns}
+
+    @columns.setter
+    def columns(self, columns: Mapping[str, Mapping[str, str]]) -> None:
+        for name, each in self.provenance.items():
+            self.provenance[name] = replace(each, reading=replace(each.reading, columns=columns.get(name, {})))
+
     def add_task(self, name: str, task: Task, *, seed: int = 0) -> None:
         """Give the model one more task, with a fresh head."""
         require(isinstance(name, str) and name not in self.tasks, f"A task needs a name of its own, not {name!r}.")
         require(isinstance(task, Task), f"{name!r} must be a task such as eb.Regression(0, 5), not {quoted(task)}.")
+        task = self._on_this_encoder(task)
         recipes.to_json(task)  # What could not be saved should fail now, and not after training.
         if task.head.pooling == "pooler":
             self.encoder.require_pooler()
         with hardware.seeded(hardware.HOST, seed, zlib.crc32(name.encode())):
             self.heads.append(task.build(self.encoder).to(self.encoder.device))
-        self.tasks[name] = task
+        self._tasks[name], self.provenance[name] = task, Provenance()
         self.untrained.add(name)
         self.eval()
 
+    def remove_task(self, name: str) -> None:
+        """Drop a task with its head and its scores. The other tasks answer as before."""
+        self.task(name)
+        require(
+            len(self._tasks) > 1, f"{name!r} is the model's only task. Add another first, or keep just its encoder."
+        )
+        del self.heads[list(self._tasks).index(name)], self._tasks[name], self.provenance[name]
+        self.untrained.discard(name)
+        others = {task: values for task, values in self.scores.tasks.items() if task != name} if self.scores else {}
+        self.scores = self.summarise(others) if others else None
+
     def task(self, name: str) -> Task:
-        require_choice("task", name, self.tasks)
-        return self.tasks[name]
+        require_choice("task", name, self._tasks)
+        return self._tasks[name]
 
     def head(self, name: str) -> nn.Module:
         """The layers that belong to a task."""
         self.task(name)
-        return self.heads[list(self.tasks).index(name)]
+        return self.heads[list(self._tasks).index(name)]
+
+    def output_size(self, name: str, item: Encoded) -> int:
+        """How many numbers the task's head gives for an example. Masked LM has one for each token of the vocabulary."""
+        return item.spans * getattr(self._tasks[name], "outputs", self.encoder.config.vocab_size)
 
     def forward(self, batch: Mapping[str, Sequence[Encoded]]) -> dict[str, Tensor]:
         """Run the examples of all the batch's tasks through one encoder pass, and each through its task's head."""
         fresh = {name: items for name, items in batch.items() if any(item.vectors is None for item in items)}
         flat = [tokens for items in fresh.values() for item in items for tokens in item.sequences]
         # In training, equal texts must get dropout masks of their own.
-        rows = self.encoder.read(flat) if self.training or len(fresh) < 2 else self._read_distinct(flat)
+        rows = self.encoder.read(flat) if self.encoder.training or len(fresh) < 2 else self._read_distinct(flat)
         vectors = dict(zip(fresh, rows.split([sum(i.spans for i in items) for items in fresh.values()]), strict=True))
         for name in batch.keys() - fresh.keys():
             vectors[name] = hardware.to_device(np.concatenate([item.vectors for item in batch[name]]), rows.device)
@@ -135,6 +172,19 @@ class MultiTaskModel(nn.Module):
         chosen = {name: self.task(name) for name in tasks}
         return self._predict(chosen, check_examples(chosen, inputs, "predict"), **options)
 
+    def predict_counting_cuts(
+        self, tasks: Sequence[str], examples: Iterable[Example], **options: Any
+    ) -> tuple[dict[str, list[Any]], Counter[str]]:
+        """Each task's answers to checked examples, and how many of those lost their ends."""
+        model = self._as_it_is_now()
+        answers, cut = {name: list[Any]() for name in tasks}, Counter[str]()
+        for chunk in in_chunks(examples):
+            encoded = {name: model.task(name).encode(chunk, model.encoder.tokenizer, labelled=False) for name in tasks}
+            cut += {name: sum(item.cut for item in items) for name, items in encoded.items()}
+            for name, part in model.predict_encoded(encoded, **options).items():
+                answers[name] += part
+        return answers, cut
+
     def predict_encoded(
         self, encoded: Mapping[str, Sequence[Encoded]], *, confidence: bool = False, **options: Any
     ) -> dict[str, list[Any]]:
@@ -152,32 +202,46 @@ class MultiTaskModel(nn.Module):
     @torch.no_grad()
     def map_outputs(self, encoded: Mapping[str, Sequence[Encoded]], finish: Finish) -> dict[str, list[Any]]:
         """Run the examples in passes, and let `finish` make a result for each from its pass's outputs."""
-        if self.training or self.encoder.training or any(head.training for head in self.heads):
-            self.eval()
+        set_mode([self.encoder, *map(self.head, encoded)], training=False)
+        self.training = False
         # A siamese head's texts often come again in other pairs, as a query does with each of its candidates.
         apart = [name for name, items in encoded.items() if self.tasks[name].head.siamese and len(items) > 1]
         if apart := [name for name in apart if encoded[name][0].vectors is None]:
             ready = iter(self.with_vectors([item for name in apart for item in encoded[name]]))
             encoded = {**encoded, **{name: list(islice(ready, len(encoded[name]))) for name in apart}}
-        lengths = [max(item.length for item in items) for items in zip(*encoded.values(), strict=True)]
-        results: dict[str, list[Any]] = {name: [None] * len(lengths) for name in encoded}
-        for members in passes_by_length(lengths, self.encoder.tokens_per_prediction_pass):
-            batch = {name: [items[index] for index in members] for name, items in encoded.items()}
-            for name, outputs in self(batch).items():
-                for index, result in zip(members, finish(self.tasks[name], outputs, batch[name]), strict=True):
-                    results[name][index] = result
+        budget = self.encoder.tokens_per_prediction_pass
+        rows = list(zip(*encoded.values(), strict=True))
+        sizes = [sum(map(self.output_size, encoded, items)) for items in rows]
+        costs = [
+            max(size * budget // _MOST_OUTPUTS_AT_ONCE, *(item.length for item in items))
+            for items, size in zip(rows, sizes, strict=True)
+        ]
+        results: dict[str, list[Any]] = {name: [None] * len(rows) for name in encoded}
+        passes = list(passes_by_length(costs, budget))
+        # Reading outputs waits for the device. So several passes start first, and each is built while the last runs.
+        for group in passes_by_length([sum(sizes[at] for at in members) for members in passes], _MOST_OUTPUTS_AT_ONCE):
+            batches = [{name: [items[at] for at in passes[n]] for name, items in encoded.items()} for n in group]
+            for n, batch, outputs in zip(group, batches, list(map(self, batches)), strict=True):
+                for name, own in outputs.items():
+                    for at, result in zip(passes[n], finish(self._tasks[name], own, batch[name]), strict=True):
+                        results[name][at] = result
         return results
 
     def evaluate(self, task: str, examples: Data) -> dict[str, float]:
         """Score labelled examples, or the dev split of a data set."""
-        labelled = prepared(task, self.task(task), dev_of(examples), "score", self.encoder.tokenizer)
+        own = list(as_examples(labelled_for(task, dev_of(examples), self.provenance)))
+        labelled = prepared(task, self.task(task), own, "score", self.encoder.tokenizer)
         require(labelled, f"There are no examples to score {task!r} on. Give at least one labelled example.")
+        learnt = [self.encoder.learnt_rows, self.provenance[task].learnt_rows]
+        report_learnt_rows(task, own, self.tasks[task].needs_labels, learnt)
         answers = self._predict({task: self.tasks[task]}, labelled)[task]
         return self.tasks[task].score(answers, [example.label for example in labelled])
 
     def evaluate_all(self, data: Mapping[str, Data]) -> Scores:
         """Score several tasks, and give the paper's overall score with them."""
-        require(data, "Give the examples of at least one task, as in {'sentiment': sst.dev}.")
+        require(
+            isinstance(data, Mapping) and data, "Give the examples of at least one task, as in {'sentiment': sst.dev}."
+        )
         return self.summarise({name: self.evaluate(name, examples) for name, examples in data.items()})
 
     def summarise(self, scores: Mapping[str, dict[str, float]]) -> Scores:
@@ -189,9 +253,24 @@ class MultiTaskModel(nn.Module):
         plain = {name: {metric: float(value) for metric, value in values.items()} for name, values in scores.items()}
         return Scores(plain, mean(float(self.task(name).headline(values)) for name, values in plain.items()))
 
-    def save_pretrained(self, folder: str | Path) -> None:
-        """Write the model to a folder. If saving is cut short, a model that was there before still loads."""
-        checkpoint.save_folder(folder, self.write_files)
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write the model to a folder. If saving is cut short, a model that was there before still loads.
+
+        It replaces what extrabert saved there. `overwrite` lets it replace anyone's files.
+        """
+
+        def write(staging: Path) -> None:
+            self._as_it_is_now().write_files(staging)
+            self.write_card(staging, Path(folder).expanduser())
+            storage.write_digests(staging)
+
+        storage.save_folder(folder, write, own_if=[saving.TASKS_FILE, checkpoint.EXTRAS_FILE], overwrite=overwrite)
+
+    def export_transformers(self, folder: str | Path, task: str | None = None, *, overwrite: bool = False) -> None:
+        """Write one task as a checkpoint that `transformers.pipeline` opens, and that gives the same outputs."""
+        require(task is not None or len(self._tasks) == 1, f"Name one of the tasks {listing(self._tasks)} with task=.")
+        name = next(iter(self._tasks)) if task is None else task
+        transformers_export.export(self.encoder, name, self.task(name), self.head(name), folder, overwrite)
 
     def export_onnx(self, folder: str | Path, tasks: Sequence[str] | None = None, *, overwrite: bool = False) -> float:
         """Write one fp32 graph with the heads of all `tasks`, its tokenizer and its label names.
@@ -199,27 +278,33 @@ class MultiTaskModel(nn.Module):
         Returns the largest difference from the model's own outputs, on texts of several lengths.
         """
         require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
-        taken = committed(Path(folder).expanduser(), exporting.GRAPH_FILE).exists()
-        require(overwrite or not taken, f"{folder} already holds a graph. Choose another folder, or overwrite=True.")
-        return exporting.export(self.eval(), folder, list(dict.fromkeys(tasks or self.tasks)))
+        set_mode([self.encoder, *self.heads], training=False)
+        return exporting.export(self, folder, list(dict.fromkeys(tasks or self.tasks)), overwrite)
 
     def push_to_hub(self, name: str, *, private: bool = True, token: str | None = None) -> str | None:
         """Upload the model and its card, and nothing else. The first process does so, and returns the address."""
         if not processes.is_first():
             return None
-        return publishing.push(name, partial(self.write_files, public=True), self.model_card, private, token)
+        return publishing.push(name, self.write_files, self.model_card, private, token)
 
     def model_card(self, name: str) -> str:
         """The Markdown that `push_to_hub` uploads for the repository `name`."""
         return publishing.model_card(name, self.tasks, self.scores)
 
-    def write_files(self, folder: Path, *, public: bool = False) -> None:
+    def write_files(self, folder: Path) -> None:
         self.encoder.write_files(folder)
-        history = {} if public else self.held_out, sorted(self.untrained)
-        description = saving.Description(
-            self.tasks, self.encoder.tokenizer.max_length, self.scores, self.columns, *history
-        )
-        saving.write(folder, description, self.heads, set() if public else self.encoder.held_out)
+        description = saving.Description(self._tasks, self.scores, self.provenance, sorted(self.untrained))
+        saving.write(folder, description, self.heads)
+
+    def write_card(self, staging: Path, folder: Path) -> None:
+        saving.write_card(staging, folder, self.model_card(folder.resolve().name))
+
+    def become(self, other: "MultiTaskModel") -> None:
+        """Take all of another model's state in one step. A prediction that is under way ends with the old state."""
+        self.__dict__ = other.__dict__
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"report": None}
 
     @classmethod
     def from_pretrained(
@@ -236,31 +321,48 @@ class MultiTaskModel(nn.Module):
         A checkpoint that `transformers` fine-tuned for classification, tagging or questions loads as a model of one
         task. That is named `task`, or else after its kind.
         """
-        folder = checkpoint.find_checkpoint(name, revision, saving.TASKS_FILE, saving.HEADS_FILE)
-        if not committed(folder, saving.TASKS_FILE).exists() and (path := folder / checkpoint.CONFIG_FILE).exists():
-            settings = checkpoint.read_json(path)
-            if job := fine_tuned.job_of(settings):
-                encoder = BertEncoder.from_pretrained(folder, device=device, precision=precision)
-                its_task, weights = fine_tuned.task_and_weights(job, settings, encoder)
-                model = cls(encoder, {task or TASKS.name_of(its_task): its_task})
-                load_stored(model.heads[0], weights)
-                model.untrained.clear()
-                return model
-        saved = saving.read_description(folder)
+        chosen_device = hardware.choose_device(device, precision)
+        files = checkpoint.open_checkpoint(name, revision, saving.HEADS_FILE)
+        settings = files.settings(checkpoint.CONFIG_FILE)
+        if not files.has(saving.TASKS_FILE) and (job := fine_tuned.job_of(settings)):
+            encoder = BertEncoder.from_files(files, chosen_device, precision)
+            its_task, weights = fine_tuned.task_and_weights(job, settings, encoder)
+            model = cls(encoder, {task or TASKS.name_of(its_task): its_task})
+            load_stored(model.heads[0], weights)
+            model.provenance = dict.fromkeys(model.tasks, Provenance(learnt_unknown_rows=True))
+            model.untrained.clear()
+            return model
+        saved = saving.read_description(files)
         require(task is None, "This model's tasks have names of their own. Leave task= out.")
-        encoder = BertEncoder.from_pretrained(folder, device=device, precision=precision, max_length=saved.max_length)
-        model = cls(encoder, saved.tasks)
-        model.scores, model.columns = saved.scores, saved.columns
-        model.held_out, model.untrained = saved.held_out, set(saved.untrained)
-        saving.read_heads(folder, model.heads)
+        model = cls(BertEncoder.from_files(files, chosen_device, precision), saved.tasks)
+        model.scores, model.provenance, model.untrained = saved.scores, saved.provenance, set(saved.untrained)
+        saving.read_heads(files, model.heads)
         return model
 
+    def _on_this_encoder(self, task: Task) -> Task:
+        head = task.head.with_default_pooling(self.encoder.trained_pooling)
+        return task if head is task.head or task.reads != "text" else replace(task, head=head)
+
+    def _change_task(self, name: str, task: Task) -> None:
+        require(name in self._tasks, f"The model has no task {name!r}. To give it one with a fresh head, use add_task.")
+        require(isinstance(task, Task), f"{name!r} must be a task such as eb.Regression(0, 5), not {quoted(task)}.")
+        task = self._on_this_encoder(task)
+        require(
+            all(getattr(task, a, None) == getattr(self._tasks[name], a, None) for a in ("head", "outputs", "reads")),
+            f"That task does not fit the head that {name!r} has. For a fresh head, use remove_task and add_task.",
+        )
+        self._tasks[name] = task
+
+    def _as_it_is_now(self) -> Self:
+        """A view that `become` does not change."""
+        view = object.__new__(type(self))
+        view.become(self)
+        return view
+
     def _predict(self, tasks: Mapping[str, Task], examples: Iterable[Example], **options: Any) -> dict[str, list[Any]]:
-        answers: dict[str, list[Any]] = {name: [] for name in tasks}
-        for chunk in in_chunks(examples):
-            encoded = {name: task.encode(chunk, self.encoder.tokenizer, labelled=False) for name, task in tasks.items()}
-            for name, part in self.predict_encoded(encoded, **options).items():
-                answers[name] += part
+        answers, cut = self.predict_counting_cuts(list(tasks), examples, **options)
+        for name, count in cut.items():
+            report_cut_texts(count, len(answers[name]), self.encoder.tokenizer.max_length, name)
         return answers
 
     def _read_distinct(self, sequences: Sequence[Tokens]) -> Tensor:

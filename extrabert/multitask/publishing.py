@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from extrabert import hub
+from extrabert import hub, storage
 from extrabert.errors import ExtrabertError, require
 from extrabert.multitask.scores import Scores
 from extrabert.tasks import Task
@@ -34,6 +34,9 @@ def model_card(name: str, tasks: Mapping[str, Task], scores: Scores | None) -> s
             f"```python\nimport extrabert as eb\n\nmodel = eb.MultiTaskModel.from_pretrained({name!r})",
             *map(call, tasks),
             "```\n",
+            "`transformers.AutoModel` opens the encoder alone. `transformers.pipeline` would put a fresh, random "
+            "head on it, so first export the task that you want:\n",
+            f"    model.export_transformers('exported', task={next(iter(tasks))!r})\n",
         ]
     )
 
@@ -54,6 +57,7 @@ def push(
         # A fresh folder, so that a report with the user's texts can never come along.
         with tempfile.TemporaryDirectory() as folder:
             write_files(Path(folder))
+            storage.write_digests(Path(folder))
             (Path(folder) / "README.md").write_text(card(repository.repo_id), encoding="utf-8")
             api.upload_folder(repo_id=repository.repo_id, folder_path=folder, commit_message="Upload the model")
     except (hub.network_error(), errors.HFValidationError, errors.OfflineModeIsEnabled) as error:

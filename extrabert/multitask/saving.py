@@ -1,72 +1,91 @@
-"""A saved model's own two files, which lie beside a standard encoder checkpoint."""
+"""A saved model's own files, which lie beside its encoder's."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from extrabert.atomic import committed
+from extrabert import storage
+from extrabert.data import Reading
 from extrabert.errors import InputError, NotFoundError, require
 from extrabert.model import checkpoint
 from extrabert.multitask import recipes
+from extrabert.multitask.provenance import Provenance
 from extrabert.multitask.scores import Scores
 from extrabert.tasks import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TASKS_FILE = checkpoint.TASKS_FILE
 HEADS_FILE = "heads.safetensors"
+CARD_FILE = "README.md"
+MODEL_FILES = (*checkpoint.ENCODER_FILES, TASKS_FILE, HEADS_FILE)
 
 
 @dataclass(frozen=True)
 class Description:
     tasks: dict[str, Task]
     """In the order of their heads."""
-    max_length: int
     scores: Scores | None
-    columns: dict[str, dict[str, str]]
-    held_out: dict[str, list[int]]
+    provenance: dict[str, Provenance]
     untrained: list[str]
 
 
-def write(folder: Path, description: Description, heads: nn.Module, ever_held_out: set[int]) -> None:
+def write(folder: Path, description: Description, heads: nn.Module) -> None:
     content = {
         "format_version": FORMAT_VERSION,
-        "max_length": description.max_length,
         "tasks": {name: recipes.to_json(task) for name, task in description.tasks.items()},
         "scores": description.scores and asdict(description.scores),
-        "columns": description.columns,
-        "held_out": description.held_out,
-        "held_out_earlier": sorted(ever_held_out.difference(*description.held_out.values())),
+        "provenance": {name: each.to_json() for name, each in description.provenance.items()},
         "untrained": description.untrained,
     }
-    checkpoint.write_json(folder / TASKS_FILE, content)
-    checkpoint.write_tensors(folder / HEADS_FILE, heads.state_dict())
+    storage.write_json(folder / TASKS_FILE, content)
+    storage.write_tensors(folder / HEADS_FILE, heads.state_dict())
 
 
-def read_description(folder: Path) -> Description:
-    path = committed(folder, TASKS_FILE)
-    if not path.exists():
+def write_card(staging: Path, folder: Path, card: str) -> None:
+    """A README that the user wrote or changed stays as it is."""
+    ours = storage.read_digests(folder / storage.DIGESTS_FILE)["files"].get(CARD_FILE)
+    if not (folder / CARD_FILE).exists() or storage.digest(folder / CARD_FILE) == ours:
+        (staging / CARD_FILE).write_text(card, encoding="utf-8")
+
+
+def read_description(files: storage.Snapshot) -> Description:
+    if not files.has(TASKS_FILE):
         raise NotFoundError(
-            f"{folder} has no {TASKS_FILE}, so it is not a saved extrabert model. "
+            f"{files.folder} has no {TASKS_FILE}, so it is not a saved extrabert model. "
             "Load a plain encoder with eb.BertEncoder.from_pretrained."
         )
-    stored = checkpoint.read_json(path)
-    with checkpoint.reading(path, KeyError, TypeError, AttributeError):
+    with files.parsing(TASKS_FILE) as stored:
         version = stored["format_version"]
-        require(version == FORMAT_VERSION, f"{path} has format version {version}. Upgrade extrabert to open it.")
+        require(version in (1, FORMAT_VERSION), f"it has format version {version}. Upgrade extrabert to open it.")
+        require(version == 1 or files.has(checkpoint.EXTRAS_FILE), f"it needs {checkpoint.EXTRAS_FILE} beside it.")
         tasks = {name: recipes.from_json(task) for name, task in stored["tasks"].items()}
-        scores = stored["scores"] and Scores(**stored["scores"])
-        history = stored.get("held_out", {}), stored.get("untrained", [])
-        return Description(tasks, stored["max_length"], scores, stored["columns"], *history)
+        require(tasks and all(isinstance(task, Task) for task in tasks.values()), "its tasks are damaged.")
+        scores = None if stored["scores"] is None else Scores.from_json(stored["scores"])
+        untrained = [name for name in tasks if name in stored.get("untrained", [])]
+        if version == 1:
+            provenance = _provenance_of_format_1(stored, untrained)
+        else:
+            provenance = {name: Provenance.from_json(stored["provenance"][name]) for name in tasks}
+        return Description(tasks, scores, provenance, untrained)
 
 
-def read_heads(folder: Path, heads: nn.Module) -> None:
-    path = committed(folder, HEADS_FILE)
-    weights: dict[str, Tensor] = checkpoint.read_tensors(path)
+def read_heads(files: storage.Snapshot, heads: nn.Module) -> None:
     try:
-        heads.load_state_dict(weights)
+        heads.load_state_dict(files.tensors(HEADS_FILE))
     except RuntimeError as error:
         raise InputError(
-            f"{path} does not fit the heads that the tasks build. "
+            f"{files.folder / HEADS_FILE} does not fit the heads that the tasks build. "
             f"Import the version of your head that it was saved with. {error}"
         ) from error
+
+
+def _provenance_of_format_1(stored: Mapping[str, Any], untrained: list[str]) -> dict[str, Provenance]:
+    return {
+        name: Provenance(
+            Reading.from_json({"columns": stored["columns"].get(name, {})}), learnt_unknown_rows=name not in untrained
+        )
+        for name in stored["tasks"]
+    }

@@ -1,6 +1,10 @@
 """Several tasks' scores, and the one number that sums them up."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
+
+from extrabert.errors import printable
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,11 @@ class Scores:
     tasks: dict[str, dict[str, float]]
     overall: float
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        tasks = {task: {name: float(x) for name, x in values.items()} for task, values in stored["tasks"].items()}
+        return cls(tasks, float(stored["overall"]))
+
     def __getitem__(self, task: str) -> dict[str, float]:
         return self.tasks[task]
 
@@ -24,4 +33,4 @@ class Scores:
             f"{task:<{width}}  " + "  ".join(f"{name} {value:.3f}" for name, value in scores.items())
             for task, scores in self.tasks.items()
         ]
-        return "\n".join([*lines, f"{'overall':<{width}}  {self.overall:.3f}"])
+        return printable("\n".join([*lines, f"{'overall':<{width}}  {self.overall:.3f}"]))

@@ -11,11 +11,14 @@ from extrabert.tasks.findings import Finding, Rows
 
 LEAST_EXAMPLES = 30
 _FOLDS, _BINS = 5, 10
+# One number needs few examples, and with thousands of classes each is costly.
+_MOST_OUTPUTS = 2_000_000
 
 
 def fit_temperature(outputs: Tensor, classes: Tensor) -> float:
     from scipy.optimize import minimize_scalar
 
+    outputs, classes = _thinned(outputs, classes)
     # Without this doubt, a dev set with no errors would ask for complete certainty (Platt 1999).
     doubt = 1 / (len(classes) + 2)
 
@@ -36,6 +39,7 @@ def calibration_error(outputs: Tensor, classes: Tensor) -> float:
 
 def calibration_findings(outputs: Tensor, classes: Tensor) -> list[Finding]:
     """Each example is scaled by a temperature that was fitted without it."""
+    outputs, classes = _thinned(outputs, classes)
     fold, scaled = torch.arange(len(classes)) % _FOLDS, outputs.clone()
     for held in range(_FOLDS):
         scaled[fold == held] /= fit_temperature(outputs[fold != held], classes[fold != held])
@@ -44,3 +48,8 @@ def calibration_findings(outputs: Tensor, classes: Tensor) -> list[Finding]:
         ("After, cross-validated", calibration_error(scaled, classes)),
     ]
     return [Rows("How far confidence is from accuracy", ["Probabilities", "Calibration error"], rows)]
+
+
+def _thinned(outputs: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    step = math.ceil(outputs.numel() / _MOST_OUTPUTS)
+    return outputs[::step], classes[::step]

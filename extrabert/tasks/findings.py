@@ -9,6 +9,8 @@ from extrabert.errors import listing
 
 MISTAKES_SHOWN = 10
 _LEAST_RECALL = 0.1
+# A label that the model finds half of the time is missed in all of five examples by a chance of 3%.
+_LEAST_EXAMPLES_TO_JUDGE = 5
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,18 @@ def label_findings(
     precision = {label: hits[label] / chosen[label] for label in labels if chosen[label]}
 
     findings: list[Finding] = []
-    if missed := [label for label in recall if recall[label] < _LEAST_RECALL]:
+    unfound = [label for label in labels if recall.get(label, 0) < _LEAST_RECALL]
+    if missed := [label for label in unfound if in_dev[label] >= _LEAST_EXAMPLES_TO_JUDGE]:
         findings.append(
             Concern(
                 f"Not learnt: {listing(missed)}. The model found under {_LEAST_RECALL:.0%} of the dev examples of "
                 "each. Add examples, train longer, or merge rare labels."
             )
         )
-    if unchecked := [label for label in labels if label not in recall]:
-        findings.append(Concern(f"Perhaps not learnt: {listing(unchecked)}. No dev example checks them. Add examples."))
+    if unchecked := [label for label in unfound if in_dev[label] < _LEAST_EXAMPLES_TO_JUDGE]:
+        findings.append(
+            Concern(f"Too few dev examples to judge: {listing(unchecked)}. Each has under five, and none was found.")
+        )
 
     weakest_first = sorted(labels, key=lambda label: recall.get(label, -1))
     per_label = [(str(x), in_training[x], in_dev[x], recall.get(x), precision.get(x)) for x in weakest_first]

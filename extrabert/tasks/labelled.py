@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from extrabert.data import limits
-from extrabert.data.labels import label_key
+from extrabert.data.labels import in_given_order, label_key
 from extrabert.errors import InputError, listing, quoted, require
 from extrabert.tasks.task import Task
 
@@ -25,9 +25,9 @@ class LabelledTask(Task):
             hasattr(self.labels, "__len__") and not isinstance(self.labels, str),
             f"labels must list the classes, as in ['no', 'yes'] or range(5), not {quoted(self.labels)}.",
         )
-        # A set has no order of its own that would be the same in the next process.
-        ordered = sorted(self.labels, key=str) if isinstance(self.labels, set | frozenset) else self.labels
-        labels = tuple(label.item() if isinstance(label, np.generic) else label for label in ordered)
+        labels = tuple(
+            label.item() if isinstance(label, np.generic) else label for label in in_given_order(self.labels)
+        )
         require(all(isinstance(label, str | int | float) for label in labels), "Labels must be strings or numbers.")
         require(len(set(labels)) == len(labels), f"Each label must be listed once, but got: {listing(labels)}.")
         require(

@@ -54,9 +54,13 @@ class MaskedLM(Task):
         config = encoder.config
         activation = getattr(config, "classifier_activation", config.hidden_act)
         head = Dense(activation, config.layer_norm_eps, dropout=0).with_output(encoder.width, _TiedOutput(encoder))
-        if stored := encoder.stored_heads.get("words"):
+        if stored := encoder.stored_heads.get(self.stored_head):
             load_stored(head, stored)
         return head
+
+    @property
+    def stored_head(self) -> str:
+        return "words"
 
     def check(self, example: Example, use: Use) -> None:
         if use == "predict":

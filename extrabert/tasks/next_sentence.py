@@ -42,9 +42,13 @@ class NextSentence(Classification):
 
     def build(self, encoder: BertEncoder) -> nn.Module:
         head = super().build(encoder)
-        if self.head == Dense() and (stored := encoder.stored_heads.get("next_sentence")):
+        if self.stored_head and (stored := encoder.stored_heads.get(self.stored_head)):
             load_stored(head, stored)
         return head
+
+    @property
+    def stored_head(self) -> str | None:
+        return "next_sentence" if self.head == Dense() else None
 
     def fit(self, examples: Sequence[Example]) -> Self:
         usable = any(example.is_pair or len(_sentences(example.text)) > 1 for example in examples)

@@ -174,6 +174,10 @@ class QuestionAnswering(Task):
         for typed, given in self.target(example.label):
             text = (typed.strip() if given is None else typed).replace("\xa0", " ")
             start = _find(text, passage) if given is None else given
+            indent = len(passage) - len(passage.lstrip(" "))
+            if not passage.startswith(text, start) and passage.startswith(text, start + indent):
+                # A space that was typed after a CSV file's comma is no part of the passage.
+                start += indent
             if given and "\r" not in passage and not passage.startswith(text, start):
                 # The offset may count Windows line ends, which reading a CSV file makes one character.
                 start -= passage.replace("\n", "\r\n")[:start].count("\r")

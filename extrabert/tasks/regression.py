@@ -49,6 +49,7 @@ class Regression(Task):
         low, high = self._range
         require(low < high, f"A range needs low below high, but got {self.low} and {self.high}.")
         require(self._bounded or not self.sigmoid, "sigmoid=True needs a range, as in Regression(0, 5, sigmoid=True).")
+        require(isinstance(self.center, Real | None), f"center must be a number, not {quoted(self.center)}.")
         require(self.scale is None or self.scale > 0, f"scale must be above 0, not {self.scale}.")
 
     @classmethod
@@ -94,7 +95,8 @@ class Regression(Task):
         return squared_error * (self._scale**2 if self.raw_loss else 0.5)
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
-        return self.served(outputs).tolist()
+        # Apple's GPUs have no float64.
+        return self.served(outputs.cpu()).tolist()
 
     def served(self, outputs: Tensor) -> Tensor:
         return (self._standardised(outputs).double() * self._scale + self._center).clamp(*self._range)
@@ -122,6 +124,11 @@ class Regression(Task):
             Points("Predicted against true values", [row[1] for row in rows], [row[2] for row in rows]),
             Rows("The largest errors", ["Text", "True", "Predicted"], worst),
         ]
+
+    @property
+    def units(self) -> tuple[float, float]:
+        """The factor and the offset that turn a standardised value into a label."""
+        return self._scale, self._center
 
     def _standardised(self, outputs: Tensor) -> Tensor:
         values = outputs.squeeze(1)

@@ -1,7 +1,6 @@
 """The contract of a kind of task."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,14 +16,12 @@ from extrabert.errors import InputError, quoted, require
 from extrabert.heads import Linear, TaskHead
 from extrabert.model import BertEncoder, Tokenizer, Tokens
 from extrabert.registry import Registry
+from extrabert.tasks import score_names
 from extrabert.tasks.findings import Finding
 
 Use = Literal["predict", "score", "train"]
 Answer = tuple[Any, float | None]
 """A prediction and its confidence."""
-
-_ERRORS = "mae|n?r?msl?e|[sw]?mape|nll|wer|brier|error([_ ]?rate)?|(log)?loss|perplexity"
-_NAME_OF_AN_ERROR = re.compile(rf"(?!(?i:neg))(.*[_ -]|.*[a-z](?=[A-Z]))?(?i:{_ERRORS})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +72,10 @@ class Task(ABC):
         head: The recipe for the task's own layers.
         weight: Multiplies the task's loss.
         pairs: Whether the inputs are pairs of texts. By default, the training examples settle it.
-        lower_is_better: The names of the scores that are errors. The usual ones, such as "mae", need no mention.
+        lower_is_better, higher_is_better: The names of its scores, by direction. Standard ones, such as "mae" and
+            "f1", need no mention.
+        compares_rows: Whether `loss` sets rows against each other, and so must see all of a step's at once. A trial
+            before training also finds that out.
         needs_labels: False for a kind that learns from plain text.
         takes_words: Whether an input that is a list of strings is a text's words, and not a pair.
         counts_characters: Whether answers hold places in the text, which must then keep its spaces.
@@ -85,6 +85,8 @@ class Task(ABC):
     weight: float = 1.0
     pairs: bool | None = None
     lower_is_better: ClassVar[tuple[str, ...]] = ()
+    higher_is_better: ClassVar[tuple[str, ...]] = ()
+    compares_rows: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
     takes_words: ClassVar[bool] = False
     counts_characters: ClassVar[bool] = False
@@ -96,8 +98,8 @@ class Task(ABC):
             f"A task's weight must be a number of at least 0, not {quoted(self.weight)}.",
         )
         require(
-            isinstance(self.lower_is_better, Collection),
-            "lower_is_better must name scores, as in lower_is_better = ('distance',).",
+            isinstance(self.lower_is_better, Collection) and isinstance(self.higher_is_better, Collection),
+            "lower_is_better and higher_is_better must name scores, as in lower_is_better = ('distance',).",
         )
         require(not (self.head.siamese and self.pairs is False), "A siamese head needs pairs. Choose another head.")
 
@@ -131,8 +133,16 @@ class Task(ABC):
         return 1 / (1 + max(first, 0.0)) if self.is_error(name) else first
 
     def is_error(self, score: str) -> bool:
-        """Whether less of the named score is better."""
-        return score in self.lower_is_better or _NAME_OF_AN_ERROR.fullmatch(score) is not None
+        """Whether less of the named score is better. Raises `InputError` if that is not known."""
+        for names, lower in [(self.lower_is_better, True), (self.higher_is_better, False)]:
+            if score in ([names] if isinstance(names, str) else names):
+                return lower
+        if (known := score_names.lower_is_better(score)) is None:
+            raise InputError(
+                f"{type(self).__name__} does not say whether more or less of its score {score!r} is better. "
+                f"In the class, set higher_is_better = ({score!r},) or lower_is_better = ({score!r},)."
+            )
+        return known
 
     @classmethod
     def reading_options(cls) -> dict[str, Any]:
@@ -197,6 +207,11 @@ class Task(ABC):
     def build(self, encoder: BertEncoder) -> nn.Module:
         """Make the task's layers. They may share a weight with the encoder."""
         return self.head.build(encoder.width, self.outputs)
+
+    @property
+    def stored_head(self) -> str | None:
+        """For a pre-training task, which of the encoder's `stored_heads` its head starts from and then replaces."""
+        return None
 
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
         """Each answer's probability, for a kind that has one."""

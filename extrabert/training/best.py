@@ -20,15 +20,16 @@ class Best:
         self._model, self._settings = model, settings
         self.weights: dict[str, Tensor] = {}
         scored = {name: feed for name, feed in feeds.items() if feed.dev}
-        require(scored or settings.patience is None, "patience needs dev examples. Give some, or leave it out.")
+        require(scored or settings.patience is None, "patience needs dev examples that are not trained on. Give some.")
         self._task = self._metric = None
         if (criterion := settings.keep_best or "overall") != "overall":
             self._task, _, self._metric = (criterion, "", "") if criterion in scored else str(criterion).rpartition(".")
             require_choice("keep_best", self._task or criterion, ["overall", *scored])
             if self._metric:
-                require_choice(
-                    "metric in keep_best", self._metric, model.evaluate(self._task, scored[self._task].dev[:2])
-                )
+                task, dev = scored[self._task].task, scored[self._task].dev[:2]
+                answers = model.predict_counting_cuts([self._task], dev)[0][self._task]
+                require_choice("metric in keep_best", self._metric, task.score(answers, [e.label for e in dev]))
+                task.is_error(self._metric)
 
     def choose(self, history: list[Evaluation]) -> Evaluation:
         """The evaluation to end on. Of equals it is the latest, which has trained longest."""

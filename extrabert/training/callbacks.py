@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from extrabert.errors import needing_extra, require
+from extrabert.errors import needing_extra, printable, require
 from extrabert.training.report import Cosine, Evaluation, Losses, Report
 
 Entry = Losses | Cosine | Evaluation
@@ -83,9 +83,10 @@ class TensorBoard(Callback):
 
 
 class ProgressBar(Callback):
-    """Shows the time left and the dev scores, on standard error."""
+    """Shows the device, the time left and the dev scores, on standard error."""
 
     def on_start(self, report: Report, total_steps: int | None) -> None:
+        print(report.device, file=sys.stderr)
         self._bar = tqdm(
             total=1.0,
             initial=report.steps / total_steps if total_steps else 0,
@@ -103,7 +104,7 @@ class ProgressBar(Callback):
         if isinstance(entry, Evaluation):
             scores = [f"{task} {next(iter(values.values())):.3f}" for task, values in entry.scores.tasks.items()]
             line = f"Epoch {round(entry.epoch, 2):g}, dev: {', '.join(scores)}; overall {entry.scores.overall:.3f}"
-            self._bar.write(line, file=sys.stderr)
+            self._bar.write(printable(line), file=sys.stderr)
 
     def on_end(self, report: Report) -> None:
         self._bar.close()

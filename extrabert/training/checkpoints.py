@@ -9,14 +9,15 @@ from typing import Any
 
 from torch import Tensor
 
-from extrabert import processes
+from extrabert import processes, storage
 from extrabert.atomic import committed
 from extrabert.data import Example
 from extrabert.errors import InputError, require
 from extrabert.gradients import Strategy
-from extrabert.model import BertEncoder, checkpoint
+from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel, recipes
 from extrabert.training.feed import Feed
+from extrabert.training.report import Report
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
 
@@ -33,21 +34,29 @@ class AlreadyFinishedError(InputError):
 
 
 class Checkpoints:
-    """The record's `progress` is null while there is nothing to resume: before the first save, and once `retired`."""
+    """The record's `progress` is null while there is nothing to resume: before the first save, and once `retired`.
+
+    Attributes:
+        notes: More keys for the record, from whoever keeps the run's model.
+    """
 
     def __init__(self, folder: str | Path, *, overwrite: bool = False) -> None:
         self.overwrite = overwrite
         self.folder = Path(folder).expanduser()
+        self.notes: dict[str, Any] = {}
 
     def record(self) -> dict[str, Any] | None:
-        path = committed(self.folder, _RECORD_FILE)
-        if not path.exists():
+        files = storage.Snapshot(self.folder, [_RECORD_FILE])
+        if not files.has(_RECORD_FILE):
             return None
-        record = checkpoint.read_json(path)
-        with checkpoint.reading(path, KeyError, TypeError):
+        with files.parsing(_RECORD_FILE) as record:
             version = record["format_version"]
-            require(version == FORMAT_VERSION, f"{path} has format version {version}. Upgrade extrabert to resume it.")
-            return {key: record[key] for key in ("run", "progress", "retired")}
+            require(version == FORMAT_VERSION, f"it has format version {version}. Upgrade extrabert to resume it.")
+            if progress := record["progress"]:
+                Report.from_curves(progress["curves"])
+                progress["drawn"] = {name: int(count) for name, count in progress["drawn"].items()}
+                progress |= {key: bool(progress[key]) for key in ("evaluation_due", "finished")}
+            return record | {"run": {**record["run"]}, "retired": bool(record["retired"])}
 
     def progress(self, identity: Identity, *, resume: bool) -> dict[str, Any] | None:
         """What the run has done so far, or None if it starts from the beginning."""
@@ -70,8 +79,13 @@ class Checkpoints:
         return record["progress"]
 
     def tensors(self) -> Tensors:
+        digest = (self.record() or {}).get("digest")
+        require(
+            digest is None or digest == storage.digest(committed(self.folder, _TENSORS_FILE)),
+            f"{self.folder / _TENSORS_FILE} is damaged. Restore it, or start the run again.",
+        )
         groups: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}, "strategy": {}, "best": {}}
-        for path, tensor in checkpoint.read_tensors(committed(self.folder, _TENSORS_FILE)).items():
+        for path, tensor in storage.Snapshot(self.folder, [_TENSORS_FILE]).tensors(_TENSORS_FILE).items():
             group, _, name = path.partition("/")
             # A copy, so that nothing stays mapped to a file that the next save replaces.
             groups[group][name] = tensor.clone()
@@ -87,11 +101,12 @@ class Checkpoints:
     ) -> None:
         def write(folder: Path) -> None:
             flat = {f"{group}/{name}": t for group, part in (tensors or {}).items() for name, t in part.items()}
-            checkpoint.write_tensors(folder / _TENSORS_FILE, flat)
+            storage.write_tensors(folder / _TENSORS_FILE, flat)
             record = {"format_version": FORMAT_VERSION, "run": identity, "progress": progress, "retired": retired}
-            checkpoint.write_json(folder / _RECORD_FILE, record)
+            digest = {"digest": storage.digest(folder / _TENSORS_FILE)}
+            storage.write_json(folder / _RECORD_FILE, record | digest | self.notes)
 
-        checkpoint.save_folder(self.folder, write)
+        storage.save_folder(self.folder, write, own_if=[_RECORD_FILE], overwrite=self.overwrite)
 
     def retire(self) -> None:
         """Drop the weights once the model is safe elsewhere, and keep only the word that this run finished."""
@@ -124,7 +139,7 @@ def identify(
         "tasks with data": list(feeds),
     }
     for name, feed in feeds.items():
-        identity |= identify_data(name, feed.train, feed.dev) | _flattened(recipes.to_json(feed.task), repr(name))
+        identity |= identify_data(name, feed.train, feed.given_dev) | _flattened(recipes.to_json(feed.task), repr(name))
     return as_stored(identity)
 
 
@@ -142,7 +157,7 @@ def identify_setup(encoder: BertEncoder, settings: Settings, budget: Budget) -> 
 def identify_data(name: str, train: Sequence[Example], dev: Sequence[Example]) -> Identity:
     identity = {}
     for part, examples in [("training", train), ("dev", dev)]:
-        digest = _digest((e.texts, e.label, *([e.spans] if e.spans else [])) for e in examples)
+        digest = digest_of((e.texts, e.label, *([e.spans] if e.spans else [])) for e in examples)
         identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
     return identity
 
@@ -174,7 +189,7 @@ def _flattened(values: Mapping[str, Any], owner: str) -> Identity:
     return flat
 
 
-def _digest(items: Iterable[Any]) -> str:
+def digest_of(items: Iterable[Any]) -> str:
     digest, encode = hashlib.sha256(), json.JSONEncoder(default=_plain).encode
     for item in items:
         digest.update(encode(item).encode())

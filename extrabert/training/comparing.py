@@ -4,28 +4,31 @@ import copy
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from extrabert import processes
-from extrabert.errors import listing, quoted, require, require_count
+from extrabert.data import Splits
+from extrabert.data.learnt_rows import LearntRows
+from extrabert.errors import listing, printable, quoted, require, require_count
 from extrabert.gradients import Step, Strategy, Sum
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
 from extrabert.multitask.model import LEAST_ROWS_FOR_BATCH_NORM
 from extrabert.training.comparison import ALONE, Comparison, Trial, scores_without_each_part
-from extrabert.training.comparison_record import Record, identify
+from extrabert.training.comparison_record import PAGE_FILE, Record, identify, plan_version
+from extrabert.training.destination import reserved
+from extrabert.training.dev_rows import RunRows
 from extrabert.training.feed import Feed
 from extrabert.training.one_call import DEFAULT_ENCODER
 from extrabert.training.plan import LEAST_STEPS, Plan, TaskChoice
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
 from extrabert.training.trainer import MultiTaskTrainer
-
-PAGE_FILE = "comparison.html"
 
 
 class _FullSteps(Strategy):
@@ -40,6 +43,15 @@ def _steps_alone(drawn: Mapping[str, int], name: str, batch_size: int) -> tuple[
     least_steps = min(LEAST_STEPS, math.ceil(sum(drawn.values()) / batch_size))
     size = min(batch_size, max(LEAST_ROWS_FOR_BATCH_NORM, drawn[name] // least_steps))
     return max(1, math.ceil(drawn[name] / size)), size
+
+
+def _with_dev_sets(plan: Plan, learnt_rows: LearntRows, seed: int) -> tuple[Plan, dict[str, Splits]]:
+    """Also each task's splits for training alone, with just the dev rows that are scored beside the other tasks."""
+    plan = plan.with_dev_sets(learnt_rows, {}, seed)
+    rows = RunRows(plan.splits, plan.tasks, learnt_rows, {})
+    scored = {name: replace(part, dev=rows.honest_dev(name)[0]) for name, part in plan.splits.items()}
+    require(any(part.dev for part in scored.values()), "No task has examples to spare for dev. Give some.")
+    return plan, scored
 
 
 def compare(
@@ -86,27 +98,31 @@ def compare(
     require(not selecting, f"Choosing weights on dev would flatter the scores. Leave out {listing(selecting)}.")
     checked = Settings.of(settings)
     require(not isinstance(encoder, MultiTaskModel), "Every run starts afresh. Give an encoder, not a trained model.")
-    plan = Plan.of(data, tasks or {}, dev or {}, encoder, checked.seed)
+    folder = None if out is None else Path(out).expanduser()
+    plan = Plan.of(data, tasks or {}, {} if dev is None else dev, version=plan_version(folder, resume=resume))
     require(len(plan.tasks) > 1, "A comparison needs at least two tasks. Give another.")
-    require(any(part.dev for part in plan.splits.values()), "No task has examples to spare for dev. Give some.")
+    # Already here, so that a refusal does not wait for the encoder's download.
+    fresh = _with_dev_sets(plan, LearntRows(), checked.seed)
     for strategy in strategies.values():
-        strategy.plan({name: len(part.train) for name, part in plan.splits.items()}, checked.batch_size, 0, 1)
+        strategy.plan({name: len(part.train) for name, part in plan.given.items()}, checked.batch_size, 0, 1)
 
     if not isinstance(encoder, BertEncoder):
         encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
     require(not encoder.frozen, "Tasks share nothing that learns under a frozen encoder. Compare with it unfrozen.")
+    plan, scored = (
+        _with_dev_sets(plan, encoder.learnt_rows, checked.seed) if encoder.learnt_rows != LearntRows() else fresh
+    )
     if epochs is max_steps is None:
         epochs = plan.choose_epochs(checked.batch_size, encoder.tokenizer)
     budget = Budget(epochs, max_steps)
     for name, task in plan.tasks.items():
         # Bad examples must be refused before `overwrite` erases anything.
-        Feed(name, task, plan.splits[name], None, encoder.tokenizer, checked.seed)
+        Feed(name, task, plan.splits[name], encoder.tokenizer, checked.seed)
     processes.join(encoder.device)
-    record = Record(out, identify(plan, encoder, strategies, checked, budget), overwrite=overwrite, resume=resume)
 
     def say(*lines: str) -> None:
         if progress and processes.is_first():
-            print(*lines, sep="\n", file=sys.stderr)
+            print(*map(printable, lines), sep="\n", file=sys.stderr)
 
     def trial(way: str, names: Sequence[str], seed: int, strategy: Strategy, budget: Budget, size: int) -> Trial:
         if done := [t for t in record.trials if (t.way, list(t.drawn), t.seed) == (way, list(names), seed)]:
@@ -116,25 +132,28 @@ def compare(
         own: dict[str, Any] = settings | {"seed": seed, "batch_size": size}
         own |= {"keep_best": None, "evaluate_every": sys.maxsize}
         report = MultiTaskTrainer(model, strategy, progress=progress, **own).fit(
-            {name: plan.splits[name] for name in names},
+            {name: (plan.splits if len(names) > 1 else scored)[name] for name in names},
             budget.epochs,
             max_steps=budget.max_steps,
             checkpoint=record.run_folder(),
             resume=out is not None,
         )
-        scored = {name: part.answers for name, part in report.tasks.items() if part.answers}
-        scores = {name: scores_without_each_part(model.tasks[name], answers) for name, answers in scored.items()}
+        answered = {name: part.answers for name, part in report.tasks.items() if part.answers}
+        scores = {name: scores_without_each_part(model.tasks[name], answers) for name, answers in answered.items()}
         return record.add(Trial(way, seed, report.seconds, {n: t.drawn for n, t in report.tasks.items()}, scores))
 
-    say(*plan.notes)
-    trials = []
-    for seed in range(checked.seed, checked.seed + seeds):
-        together = [trial(w, list(plan.tasks), seed, s, budget, checked.batch_size) for w, s in strategies.items()]
-        trials += together
-        for name in together[0].scores:
-            steps, size = _steps_alone(together[0].drawn, name, checked.batch_size)
-            trials.append(trial(ALONE, [name], seed, _FullSteps(), Budget(max_steps=steps), size))
-    comparison = Comparison(trials)
-    if record.folder:
-        comparison.save_html(record.folder / PAGE_FILE)
+    with reserved(folder):
+        identity = identify(plan, encoder, strategies, checked, budget)
+        record = Record(folder, identity, overwrite=overwrite, resume=resume)
+        say(*plan.notes)
+        trials = []
+        for seed in range(checked.seed, checked.seed + seeds):
+            together = [trial(w, list(plan.tasks), seed, s, budget, checked.batch_size) for w, s in strategies.items()]
+            trials += together
+            for name in together[0].scores:
+                steps, size = _steps_alone(together[0].drawn, name, checked.batch_size)
+                trials.append(trial(ALONE, [name], seed, _FullSteps(), Budget(max_steps=steps), size))
+        comparison = Comparison(trials)
+        if folder:
+            comparison.save_html(folder / PAGE_FILE)
     return comparison

@@ -37,6 +37,12 @@ class Trial:
     drawn: dict[str, int]
     scores: dict[str, list[float]]
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Trial":
+        drawn = {task: int(count) for task, count in stored["drawn"].items()}
+        scores = {task: list(map(float, values)) for task, values in stored["scores"].items()}
+        return cls(str(stored["way"]), int(stored["seed"]), float(stored["seconds"]), drawn, scores)
+
 
 @dataclass(frozen=True)
 class Result:

@@ -6,20 +6,25 @@ from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
-from extrabert import processes
+from extrabert import processes, storage
 from extrabert.atomic import committed
 from extrabert.errors import listing, require
 from extrabert.gradients import Strategy
-from extrabert.model import BertEncoder, checkpoint
+from extrabert.model import BertEncoder
 from extrabert.multitask import recipes
 from extrabert.training import checkpoints
 from extrabert.training.comparison import Trial
-from extrabert.training.plan import Plan
+from extrabert.training.plan import PLAN_VERSION, Plan
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
 
 FORMAT_VERSION = 1
-_RECORD_FILE, _RUN_FOLDER = "comparison.json", "comparison-checkpoint"
+PAGE_FILE, _RECORD_FILE, _RUN_FOLDER = "comparison.html", "comparison.json", "comparison-checkpoint"
+
+
+def plan_version(folder: Path | None, *, resume: bool) -> int:
+    stored = storage.Snapshot(folder, [_RECORD_FILE]).settings(_RECORD_FILE) if folder and resume else {}
+    return stored.get("plan_version", 1) if stored else PLAN_VERSION
 
 
 def identify(
@@ -39,8 +44,8 @@ def identify(
 class Record:
     """The finished trials, and the checkpoint of the one under way."""
 
-    def __init__(self, out: str | Path | None, identity: checkpoints.Identity, *, overwrite: bool, resume: bool):
-        self.folder, self.identity = None if out is None else Path(out).expanduser(), identity
+    def __init__(self, folder: Path | None, identity: checkpoints.Identity, *, overwrite: bool, resume: bool):
+        self.folder, self.identity, self.plan_version = folder, identity, plan_version(folder, resume=resume)
         self.trials: list[Trial] = []
         if self.folder is None:
             return
@@ -51,23 +56,24 @@ class Record:
             f"{self.folder} holds a comparison. Carry on with resume=True, or start again with overwrite=True.",
         )
         if exists and resume:
-            stored = checkpoint.read_json(path)
-            with checkpoint.reading(path, KeyError, TypeError):
-                require(stored["format_version"] == FORMAT_VERSION, f"Upgrade extrabert to open {path}.")
+            with storage.Snapshot(self.folder, [_RECORD_FILE]).parsing(_RECORD_FILE) as stored:
+                require(stored["format_version"] == FORMAT_VERSION, "upgrade extrabert to open it.")
                 earlier = stored["comparison"]
                 kept = dict(islice(identity["strategies"].items(), len(earlier["strategies"])))
                 changed = checkpoints.differences(earlier, identity | {"strategies": kept})
-                require(not changed, f"{self.folder} belongs to another comparison: {changed}. Choose another out=.")
+                require(not changed, f"it belongs to another comparison: {changed}. Choose another out=.")
                 require(
                     list(kept) == list(earlier["strategies"]),
-                    f"{self.folder} has the strategies {listing(earlier['strategies'])}. Give them in that order.",
+                    f"it has the strategies {listing(earlier['strategies'])}. Give them in that order.",
                 )
-                self.trials = [Trial(**trial) for trial in stored["trials"]]
+                self.trials = [Trial.from_json(trial) for trial in stored["trials"]]
             if list(identity["strategies"]) != list(earlier["strategies"]):
                 # The next trial may no longer be the one that was under way.
                 self._drop_checkpoints()
                 self._save()
         else:
+            if not overwrite and processes.is_first():
+                storage.require_free(self.folder, [PAGE_FILE, _RUN_FOLDER])
             self._drop_checkpoints()
             self._save()
 
@@ -84,11 +90,14 @@ class Record:
     def _save(self) -> None:
         content = {
             "format_version": FORMAT_VERSION,
+            "plan_version": self.plan_version,
             "comparison": self.identity,
             "trials": list(map(asdict, self.trials)),
         }
         if self.folder:
-            checkpoint.save_folder(self.folder, lambda staging: checkpoint.write_json(staging / _RECORD_FILE, content))
+            storage.save_folder(
+                self.folder, lambda staging: storage.write_json(staging / _RECORD_FILE, content), own_if=[_RECORD_FILE]
+            )
 
     def _drop_checkpoints(self) -> None:
         if folder := self.folder:

@@ -43,5 +43,7 @@ def answer_dev(model: MultiTaskModel, name: str, feed: Feed, pause: Callable[[],
     outputs = torch.from_numpy(np.concatenate(results)) if calibrates else None
     if outputs is not None:
         task = task.calibrate(outputs, labels)
-        results = task.answer(outputs, feed.encoded_dev)
+        sizes = [sum(map(len, chunk)) for chunk in in_chunks(results, _EXAMPLES_BETWEEN_PAUSES)]
+        chunks = zip(outputs.split(sizes), in_chunks(feed.encoded_dev, _EXAMPLES_BETWEEN_PAUSES), strict=True)
+        results = [answer for part, items in chunks for answer in task.answer(part, items)]
     return Answered(task, results, task.score([answer for answer, _ in results], labels), outputs)

@@ -1,36 +1,12 @@
-"""What an earlier training settles for one that starts from its model."""
+"""Rules for continuing from a trained model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
-from extrabert.data import Example
 from extrabert.errors import InputError, require, require_choice
-from extrabert.model import BertEncoder
-from extrabert.model.checkpoint import read_held_out
-from extrabert.multitask import MultiTaskModel
+from extrabert.heads import TaskHead
 from extrabert.tasks import TASKS, Task
-from extrabert.training.holdout import MOST_DEV_EXAMPLES, checksum
-
-Start = str | Path | BertEncoder | MultiTaskModel
-_LEAST_SHARED_ROWS, _LEAST_SHARE = 3, 0.01
-
-
-def held_out_before(start: Start) -> set[int]:
-    """An encoder from a saved model's folder has learnt that model's rows too."""
-    if isinstance(start, MultiTaskModel):
-        return start.encoder.held_out.union(*start.held_out.values())
-    return start.held_out if isinstance(start, BertEncoder) else read_held_out(Path(start).expanduser())
-
-
-def same_rows(examples: Sequence[Example], held_out: set[int]) -> set[int]:
-    """The rows that any earlier task held out, if they are too many for chance. The model then knows the others."""
-    own = set(map(checksum, examples)) if held_out else set()
-    shared = own & held_out
-    # A very large task holds out less than that share.
-    enough = min(_LEAST_SHARE * len(own), MOST_DEV_EXAMPLES / 2)
-    return shared if len(shared) >= max(_LEAST_SHARED_ROWS, enough) else set()
 
 
 def changed_task(name: str, known: Task, choice: Task | Mapping[str, Any]) -> Task:
@@ -44,6 +20,8 @@ def changed_task(name: str, known: Task, choice: Task | Mapping[str, Any]) -> Ta
     require(options.pop("kind", TASKS.name_of(known)) == TASKS.name_of(known), refusal)
     for option in options:
         require_choice(f"option of the task {name!r}:", option, [field.name for field in fields(known)])
+    if isinstance(head := options.get("head"), TaskHead):
+        options["head"] = head.with_default_pooling(known.head.pooling)
     try:
         changed = replace(known, **options)
     except TypeError as error:

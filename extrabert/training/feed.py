@@ -11,8 +11,9 @@ from extrabert.data import Example, Splits
 from extrabert.errors import require
 from extrabert.model import Tokenizer
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data, check_examples, dev_of, naming_task, prepared, train_of
+from extrabert.multitask.examples import check_examples, naming_task, prepared
 from extrabert.tasks import Encoded, Task
+from extrabert.training.dev_rows import RunRows
 from extrabert.training.kept_vectors import MOST_BYTES, KeptVectors
 
 
@@ -21,19 +22,27 @@ class Feed:
 
     Attributes:
         task: The task, fitted to the training examples.
+        dev: Those of `given_dev` that the weights never learn.
         drawn: How many examples have been drawn. With the seed, it fixes all the draws to come.
+        compares_rows: The task's loss must see all of a step's rows at once.
     """
 
-    def __init__(self, name: str, task: Task, data: Data, dev: Data | None, tokenizer: Tokenizer, seed: int) -> None:
-        self.task = fitted(name, task, train_of(data))
-        self.train = prepared(name, self.task, train_of(data), "train", tokenizer)
-        self.dev = prepared(name, self.task, chosen_dev(data, dev), "score", tokenizer)
+    def __init__(
+        self, name: str, task: Task, data: Splits, tokenizer: Tokenizer, seed: int, rows: RunRows | None = None
+    ) -> None:
+        self.task = fitted(name, task, data.train)
+        self.train = prepared(name, self.task, data.train, "train", tokenizer)
+        self.given_dev = self.dev = prepared(name, self.task, data.dev, "score", tokenizer)
+        honest, self.dev_in_training, self.dev_learnt_earlier = rows.honest_dev(name) if rows else (data.dev, 0, 0)
+        if len(honest) < len(data.dev):
+            self.dev = prepared(name, self.task, honest, "score", tokenizer)
         with naming_task(name):
             self.encoded_train: Sequence[Encoded] = self.task.encode(self.train, tokenizer, labelled=True)
         require(self.encoded_train, f"Task {name!r} has only empty texts to train on. Give it others.")
         self.encoded_dev: Sequence[Encoded] = self.task.encode(self.dev, tokenizer, labelled=False)
         self.cut = sum(item.cut for item in [*self.encoded_train, *self.encoded_dev])
         self.drawn = 0
+        self.compares_rows = task.compares_rows
         self._key = (seed, zlib.crc32(name.encode()))
         self._order = lru_cache(maxsize=1)(self._shuffle)
 
@@ -57,13 +66,6 @@ class Feed:
 
     def _shuffle(self, lap: int) -> NDArray[np.int64]:
         return np.random.default_rng([*self._key, lap]).permutation(len(self))
-
-
-def chosen_dev(data: Data, dev: Data | None) -> Sequence[Example]:
-    """Dev examples that are given apart replace the data set's own."""
-    if dev is not None:
-        return dev_of(dev)
-    return data.dev if isinstance(data, Splits) else ()
 
 
 def fitted(name: str, task: Task, examples: Sequence[Example]) -> Task:

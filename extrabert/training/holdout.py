@@ -1,12 +1,11 @@
 """Dev sets for tasks that came without one."""
 
 import random
-import zlib
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from extrabert.data import Example, Splits
-from extrabert.data.table import bare
+from extrabert.data.learnt_rows import key_of, normalised
 from extrabert.tasks import Task
 from extrabert.tasks.labelled import LabelledTask, is_list_of_labels
 
@@ -19,17 +18,27 @@ Row = tuple[str, int]
 
 
 def hold_out(
-    data: Mapping[str, Splits], tasks: Mapping[str, Task], seed: int, trained: Collection[str] = ()
+    data: Mapping[str, Splits],
+    tasks: Mapping[str, Task],
+    seed: int,
+    learnt: Mapping[str, Sequence[bool]] | None = None,
+    *,
+    by_text: bool = True,
 ) -> dict[str, Splits]:
     """Move a stratified tenth of each such task's examples to dev, so that no task trains on any of their texts.
 
     Examples that share a text, directly or through a chain of pairs, go to one side together. No example is dropped.
-    The `trained` tasks give up none, because the model may have learnt any of them.
+    A row stays in training if `learnt` says that the model may know it.
+
+    A hash of its text sets each row's turn, so a later run on a longer file takes nearly the same rows. Runs that
+    began before that rule resume with `by_text=False`.
     """
-    if all(splits.dev or name in trained for name, splits in data.items()):
+    learnt = learnt or {}
+    needy = [name for name, splits in data.items() if not splits.dev and not all(learnt.get(name, [False]))]
+    if not needy:
         return dict(data)
     train = {name: list(splits.train) for name, splits in data.items()}
-    without_dev = {name: train[name] for name, splits in data.items() if not splits.dev and name not in trained}
+    without_dev = {name: train[name] for name in needy}
     stratum_of = {
         (name, index): (name, tasks[name].stratum(example.label))
         for name, examples in without_dev.items()
@@ -38,8 +47,13 @@ def hold_out(
     sizes = Counter(stratum_of.values())
     # A group that reaches into a task with its own dev set must stay in training.
     spare = stratum_of.keys() - _a_row_of_each_listed_label(without_dev, tasks)
-    groups = [rows for rows in _linked_rows(train) if spare.issuperset(rows)]
-    random.Random(seed).shuffle(groups)
+    spare -= {(name, index) for name, flags in learnt.items() for index, flag in enumerate(flags) if flag}
+    linked = {text: rows for text, rows in _linked_rows(train).items() if spare.issuperset(rows)}
+    groups = list(linked.values())
+    if by_text:
+        groups = [linked[text] for text in sorted(linked, key=lambda text: key_of(str(seed), text))]
+    else:
+        random.Random(seed).shuffle(groups)
     # Rare strata choose first. Else a task on the same texts could fill its own quota and shut them out.
     groups.sort(key=lambda rows: min(min(sizes[stratum_of[row]] for row in rows), 50))
 
@@ -49,6 +63,7 @@ def hold_out(
 
     quotas = {stratum: quota(stratum) for stratum in sizes}
     taken: Counter[Stratum] = Counter()
+    taken_by_task: Counter[str] = Counter()
     held: set[Row] = set()
     for lenient in (False, True):
         # The second round lets a stratum pass its quota, for the sake of one that is still far short.
@@ -56,27 +71,17 @@ def hold_out(
             adds = Counter(stratum_of[row] for row in rows)
             fits = all(taken[s] + count <= (sizes[s] // 3 if lenient else quotas[s]) for s, count in adds.items())
             needed = not lenient or any(taken[s] < quotas[s] / 2 for s in adds)
-            if fits and needed and rows[0] not in held:
+            # One row of each of thousands of classes would make scoring quadratic in their number.
+            has_room = not by_text or all(taken_by_task[name] < MOST_DEV_EXAMPLES for name, _ in rows)
+            if fits and needed and has_room and rows[0] not in held:
                 taken.update(adds)
+                taken_by_task.update(name for name, _ in rows)
                 held.update(rows)
 
     def side(name: str, in_dev: bool) -> list[Example]:
         return [example for index, example in enumerate(train[name]) if ((name, index) in held) == in_dev]
 
     return {name: s if s.dev else Splits(side(name, False), side(name, True)) for name, s in data.items()}
-
-
-def checksum(example: Example) -> int:
-    """Enough to know an example again, whatever its spacing, and too little to give its text back."""
-    return zlib.crc32("\n".join(bare(text) or text for text in example.texts).encode())
-
-
-def held_out_again(splits: Splits, checksums: Collection[int]) -> Splits:
-    earlier = set(checksums)
-    sides: dict[bool, list[Example]] = {False: [], True: []}
-    for example in splits.train:
-        sides[checksum(example) in earlier].append(example)
-    return Splits(sides[False], sides[True]) if sides[False] else splits
 
 
 def _a_row_of_each_listed_label(train: Mapping[str, Sequence[Example]], tasks: Mapping[str, Task]) -> set[Row]:
@@ -89,13 +94,14 @@ def _a_row_of_each_listed_label(train: Mapping[str, Sequence[Example]], tasks: M
     return set(first_row.values())
 
 
-def _linked_rows(train: Mapping[str, Sequence[Example]]) -> list[list[Row]]:
+def _linked_rows(train: Mapping[str, Sequence[Example]]) -> dict[str, list[Row]]:
+    """The groups of rows that share texts, each under the first of its texts in alphabetical order."""
     from scipy.sparse import coo_array, csgraph
 
     rows = [(name, index) for name, examples in train.items() for index in range(len(examples))]
     node_of: dict[str, int] = {}
     nodes = [
-        [node_of.setdefault(bare(text) or text, len(node_of)) for text in train[name][at].texts] for name, at in rows
+        [node_of.setdefault(normalised(text), len(node_of)) for text in train[name][at].texts] for name, at in rows
     ]
     firsts, lasts = [ends[0] for ends in nodes], [ends[-1] for ends in nodes]
     links = coo_array(([True] * len(rows), (firsts, lasts)), shape=(len(node_of), len(node_of)))
@@ -103,4 +109,5 @@ def _linked_rows(train: Mapping[str, Sequence[Example]]) -> list[list[Row]]:
     groups: dict[int, list[Row]] = {}
     for row, node in zip(rows, firsts, strict=True):
         groups.setdefault(component_of[node], []).append(row)
-    return list(groups.values())
+    first_text = {component_of[node_of[text]]: text for text in sorted(node_of, reverse=True)}
+    return {first_text[component]: rows for component, rows in groups.items()}

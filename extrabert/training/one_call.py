@@ -1,24 +1,23 @@
 """From labelled examples to a trained model in one call."""
 
+import copy
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from extrabert import processes
-from extrabert.data import Split
-from extrabert.errors import InputError, listing, require
+from extrabert.errors import listing, printable, require
 from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel, saving
-from extrabert.multitask.examples import Data, train_of
+from extrabert.multitask.examples import Data
 from extrabert.training.callbacks import Callback
 from extrabert.training.checkpoints import AlreadyFinishedError
-from extrabert.training.destination import Destination
-from extrabert.training.plan import Plan, TaskChoice
+from extrabert.training.destination import Destination, reserved
+from extrabert.training.plan import PLAN_VERSION, Plan, TaskChoice
 from extrabert.training.settings import Settings
 from extrabert.training.trainer import MultiTaskTrainer, held_fixed
 
@@ -51,8 +50,8 @@ def train(
     What it decides is printed on standard error, and kept in `model.report`.
 
     Args:
-        encoder: A hub name, a folder or an encoder; or a trained model, which then gets the new tasks too. An
-            object is trained in place.
+        encoder: A hub name, a folder or an encoder, of which a copy is trained. Or a trained model: it gets the new
+            tasks when training ends, and answers as before until then.
         epochs: By default three, and more for small data. `max_steps` and `minutes` are as in `fit`.
         tasks: Overrules a guess with a `Task`, a kind's name, or a dict of `kind` and the task's arguments.
         out: A folder for the model, its `report.html` and the checkpoint that `resume` carries on from.
@@ -65,62 +64,58 @@ def train(
     """
     require(out is not None or not resume, "resume=True needs the run's folder. Give it as out=.")
     checked = Settings.of(settings)
-    destination = None if out is None else Destination(out, overwrite=overwrite)
-    if destination:
-        destination.check(resume=resume)
-
-    known = encoder.tasks if isinstance(encoder, MultiTaskModel) else {}
-    plan = Plan.of(data, tasks or {}, dev or {}, encoder, checked.seed)
-    chosen, notes = plan.tasks, plan.notes
-    if without_data := [name for name in known if name not in data]:
-        notes.append(f"The encoder is frozen, so that {listing(without_data)} stay as they are without their data.")
-    if not isinstance(encoder, BertEncoder | MultiTaskModel):
-        if (Path(encoder).expanduser() / saving.TASKS_FILE).exists():
-            notes.append(
-                f"Took only the encoder of {encoder}. To keep its tasks, use --add-to, or load the model first."
+    folder = None if out is None else Path(out).expanduser()
+    earlier = encoder if isinstance(encoder, MultiTaskModel) else None
+    with reserved(folder):
+        destination = folder and Destination(folder, overwrite=overwrite, resume=resume)
+        version = destination.plan_version if destination else PLAN_VERSION
+        plan = Plan.of(data, tasks or {}, {} if dev is None else dev, earlier, version)
+        model = _model_to_train(encoder, plan, checked.seed, device=device, precision=precision, max_length=max_length)
+        plan = plan.with_dev_sets(model.encoder.learnt_rows, model.provenance, checked.seed)
+        if without_data := [name for name in model.tasks if name not in data]:
+            plan.notes.append(
+                f"The encoder is frozen, so that {listing(without_data)} stay as they are without their data."
             )
-        encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
-    model = encoder if isinstance(encoder, MultiTaskModel) else MultiTaskModel(encoder, chosen, seed=checked.seed)
-    if (epochs, max_steps, minutes) == (None, None, None):
-        epochs = plan.choose_epochs(checked.batch_size, model.encoder.tokenizer)
-    if progress and processes.is_first():
-        print(*notes, sep="\n", file=sys.stderr)
+        if (epochs, max_steps, minutes) == (None, None, None):
+            epochs = plan.choose_epochs(checked.batch_size, model.encoder.tokenizer)
+        if progress and processes.is_first():
+            print(*map(printable, plan.notes), sep="\n", file=sys.stderr)
 
-    trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
-    checkpoint = destination.checkpoints if destination else None
-    try:
-        with _with_tasks(model, plan, checked.seed), held_fixed([model.encoder] if frozen or without_data else []):
-            report = trainer.fit(
-                plan.splits, epochs, max_steps=max_steps, minutes=minutes, checkpoint=checkpoint, resume=resume
-            )
-    except AlreadyFinishedError:
-        return MultiTaskModel.from_pretrained(Path(out or ""), device=device, precision=precision)
-    report.notes += notes
-    # Only now, so that a stopped call makes the same plan when it resumes on this encoder.
-    model.encoder.held_out.update(*model.held_out.values())
-    parts = {name: train_of(data[name]) for name in data}
-    model.columns |= {name: part.columns for name, part in parts.items() if isinstance(part, Split) and part.columns}
-    if destination:
-        destination.save(model, report)
-    return model
+        trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
+        checkpoint = destination.checkpoints if destination else None
+        try:
+            with held_fixed([model.encoder] if frozen or without_data else []):
+                report = trainer.fit(
+                    plan.splits, epochs, max_steps=max_steps, minutes=minutes, checkpoint=checkpoint, resume=resume
+                )
+        except AlreadyFinishedError:
+            hardware: dict[str, Any] = {"device": model.encoder.device, "precision": model.encoder.asked_precision}
+            model = MultiTaskModel.from_pretrained(Path(out or ""), **hardware)
+        else:
+            report.notes[:0] = plan.notes
+            if destination:
+                destination.save(model, report)
+    if earlier:
+        earlier.become(model)
+    return earlier or model
 
 
-@contextmanager
-def _with_tasks(model: MultiTaskModel, plan: Plan, seed: int) -> Iterator[None]:
-    """Give the model the plan's tasks. A call that is refused before it trains leaves the model as it was."""
-    before = dict(model.tasks)
-    new = [name for name in plan.tasks if name not in before]
-    try:
-        for name in new:
-            model.add_task(name, plan.tasks[name], seed=seed)
-        model.tasks |= plan.tasks
-        yield
-    except InputError:
-        model.tasks |= before
-        raise
-    finally:
-        # A stopped run needs them too, to resume on this very model.
-        model.held_out = {n: rows for n, rows in plan.held_out.items() if n not in model.untrained} | model.held_out
-        for name in model.untrained.intersection(new):
-            del model.heads[list(model.tasks).index(name)], model.tasks[name]
-            model.untrained.remove(name)
+def _model_to_train(
+    start: str | Path | BertEncoder | MultiTaskModel, plan: Plan, seed: int, **loading: Any
+) -> MultiTaskModel:
+    """Always a copy. The user's object keeps answering as it did, and a call that fails or stops leaves it so."""
+    if isinstance(start, BertEncoder):
+        return MultiTaskModel(copy.deepcopy(start), plan.tasks, seed=seed)
+    if isinstance(start, MultiTaskModel):
+        model = copy.deepcopy(start)
+        for name, task in plan.tasks.items():
+            if name in model.tasks:
+                model.tasks[name] = task
+            else:
+                model.add_task(name, task, seed=seed)
+        return model
+    if (Path(start).expanduser() / saving.TASKS_FILE).exists():
+        plan.notes.append(
+            f"Took only the encoder of {start}. To keep its tasks, use --add-to, or load the model first."
+        )
+    return MultiTaskModel(BertEncoder.from_pretrained(start, **loading), plan.tasks, seed=seed)

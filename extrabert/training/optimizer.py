@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
 from extrabert.training.settings import Settings
 
@@ -36,7 +37,7 @@ class Optimizer:
         )
         self._scales_loss = model.encoder.precision == "fp16"
         first = [_FIRST_LOSS_SCALE if self._scales_loss else 1.0, 0, 0, 0]
-        self._counters = torch.tensor(first, dtype=torch.float64, device=model.encoder.device)
+        self._counters = torch.tensor(first, dtype=torch.float32, device=model.encoder.device)
         self.loss_scale, self.skipped, self.skipped_in_a_row, self._since_skip = self._counters
 
     def update(self, progress: float) -> Tensor:
@@ -49,12 +50,17 @@ class Optimizer:
             return self._counters.new_ones((), dtype=torch.bool)
         for group in self.adamw.param_groups:
             group["lr"] = group["peak_lr"] * self.settings.rate_factor(progress)
-        scaled_norm = nn.utils.get_total_norm(gradients, foreach=True)
+        scaled_norm = nn.utils.get_total_norm(gradients, foreach=not self._counters.is_mps)
         finite = scaled_norm.isfinite()
-        # As under torch's GradScaler, the fused kernel divides and skips. So clipping needs no pass of its own.
         divisor = torch.maximum(self.loss_scale, scaled_norm / (self.settings.clip_norm or math.inf))
-        vars(self.adamw).update(grad_scale=divisor.float(), found_inf=(~finite).float())
-        self.adamw.step()
+        if hardware.fused_adamw_can_skip(divisor.device):
+            # As under torch's GradScaler, the fused kernel divides and skips. So clipping needs no pass of its own.
+            vars(self.adamw).update(grad_scale=divisor, found_inf=(~finite).float())
+            self.adamw.step()
+        elif finite:
+            for gradient in gradients:
+                gradient.div_(divisor)
+            self.adamw.step()
         self.adamw.zero_grad()
         self._count(finite)
         return finite
@@ -68,7 +74,7 @@ class Optimizer:
         return {"counters": self._counters, **moments}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self._counters.copy_(state["counters"])
+        self._counters.copy_(state["counters"].float())
         for path, value in state.items():
             name, _, key = path.rpartition("/")
             if name:

@@ -39,7 +39,7 @@ def document(title: str, parts: Iterable[str]) -> str:
 def render(report: Report) -> str:
     notes = [f"<li>{escape(note)}</li>" for note in report.notes]
     parts = [
-        f"<p>{escape(report.summary)}</p>",
+        f"<p>{escape(report.summary)} {escape(report.device)}</p>",
         *_scores(report),
         *_curves(report),
         *_conflicts(report),

@@ -1,23 +1,30 @@
 """What is decided for the user before training: each task's kind, its dev set, and the length of the run."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, Self, cast
 
-from extrabert.data import Example, Splits
-from extrabert.data.example import as_examples
+from extrabert.data import Split, Splits
+from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import InputError, require, require_choice
 from extrabert.model import Tokenizer
+from extrabert.model.features import Pooling
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data, dev_of, train_of
+from extrabert.multitask.examples import Data
+from extrabert.multitask.provenance import Provenance, splits_for
 from extrabert.tasks import TASKS, Task
 from extrabert.tasks.inference import infer_task
-from extrabert.training.earlier import Start, changed_task, held_out_before, same_rows
-from extrabert.training.feed import chosen_dev, fitted
-from extrabert.training.holdout import checksum, held_out_again, hold_out
+from extrabert.training.dev_rows import RunRows
+from extrabert.training.earlier import changed_task
+from extrabert.training.feed import fitted
+from extrabert.training.holdout import hold_out
 from extrabert.training.schedule import DEFAULT_EPOCHS
 
+# A stopped run resumes under the rules that it began with. In version 1, a shuffle chose the dev rows, and heads
+# ignored a checkpoint's own pooling.
+PLAN_VERSION = 2
 LEAST_STEPS = 200
 _MOST_EPOCHS = 30
 
@@ -26,10 +33,14 @@ TaskChoice = Task | str | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Plan:
+    """Planning comes before an encoder is loaded, so that a mistake in the data does not wait for a download."""
+
     tasks: dict[str, Task]
-    splits: dict[str, Splits]
+    fitted: dict[str, Task]
+    given: dict[str, Splits]
     notes: list[str]
-    held_out: dict[str, list[int]]
+    version: int = PLAN_VERSION
+    splits: dict[str, Splits] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -37,25 +48,38 @@ class Plan:
         data: Mapping[str, Data],
         choices: Mapping[str, TaskChoice],
         dev: Mapping[str, Data],
-        start: Start,
-        seed: int,
+        model: MultiTaskModel | None = None,
+        version: int = PLAN_VERSION,
     ) -> Self:
-        model = start if isinstance(start, MultiTaskModel) else None
-        known, earlier = model.tasks if model else {}, held_out_before(start)
+        known, provenance = (model.tasks, model.provenance) if model else ({}, {})
         require(isinstance(data, Mapping) and data, "Give each task's examples by name, as in {'team': tickets}.")
+        require(isinstance(dev, Mapping), "Give dev examples by their task's name, as in dev={'team': examples}.")
         for name in [*choices, *dev]:
             require_choice("task", name, data)
-        given = {name: _splits(data[name], dev.get(name)) for name in data}
-        tasks = {n: _task(n, given[n].train, choices.get(n, {}), data[n], known.get(n)) for n in data}
-        trained = [name for name in known if model and name not in model.untrained]
-        again = dict(given)
-        for name in (name for name in data if not given[name].dev):
-            if rows := model.held_out.get(name) if model and name in trained else same_rows(given[name].train, earlier):
-                again[name] = held_out_again(given[name], rows)
-        splits = hold_out(again, {name: fitted(name, tasks[name], given[name].train) for name in data}, seed, trained)
-        notes = [*_notes_of_readers([*data.values(), *dev.values()]), *_decisions(given, splits, tasks, trained)]
-        held = {name: sorted(set(map(checksum, splits[name].dev))) for name in data if not given[name].dev}
-        return cls(tasks, splits, notes, held)
+        given = {name: splits_for(name, data[name], dev.get(name), provenance) for name in data}
+        tasks = {name: _task(name, part, choices.get(name, {}), known.get(name)) for name, part in given.items()}
+        if version == 1:
+            tasks = {n: replace(task, head=task.head.with_default_pooling(_plain(task))) for n, task in tasks.items()}
+        fitted_tasks = {name: fitted(name, task, given[name].train) for name, task in tasks.items()}
+        return cls(tasks, fitted_tasks, given, _notes_of_readers(given.values()), version)
+
+    def with_dev_sets(self, encoder_rows: LearntRows, provenance: Mapping[str, Provenance], seed: int) -> Self:
+        """Hold out dev rows for the tasks that have none, from the rows that the weights have never learnt."""
+        rows = RunRows(self.given, self.tasks, encoder_rows, provenance)
+        splits, learnt = dict(self.given), dict[str, list[bool]]()
+        for name, part in ((name, part) for name, part in self.given.items() if not part.dev):
+            if name in rows.are_old_files or provenance.get(name, Provenance()).learnt_unknown_rows:
+                is_dev = encoder_rows.are_old_dev(part.train)
+                if not is_dev.all():
+                    splits[name] = Splits(list(compress(part.train, ~is_dev)), list(compress(part.train, is_dev)))
+                learnt[name] = [True] * len(splits[name].train)
+            else:
+                learnt[name] = rows.learnt_earlier(name, part.train).tolist()
+        splits = hold_out(splits, self.fitted, seed, learnt, by_text=self.version > 1)
+        for name, part in self.given.items():
+            if isinstance(part.train, Split):
+                splits[name] = replace(splits[name], train=Split(splits[name].train, reading=part.train.reading))
+        return replace(self, splits=splits, notes=[*self.notes, *_decisions(self.given, splits, self.tasks, learnt)])
 
     def choose_epochs(self, batch_size: int, tokenizer: Tokenizer) -> int:
         examples = sum(len(task.expand(self.splits[name].train, tokenizer)) for name, task in self.tasks.items())
@@ -64,20 +88,22 @@ class Plan:
         return epochs
 
 
-def _splits(data: Data, dev: Data | None) -> Splits:
-    return Splits(list(as_examples(train_of(data))), list(as_examples(chosen_dev(data, dev))))
+def _plain(task: Task) -> Pooling:
+    return cast(Pooling, str(task.head.pooling))
 
 
-def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data, known: Task | None) -> Task:
+def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Task:
     if isinstance(choice, Task):
         return changed_task(name, known, choice) if known else choice
     require(isinstance(choice, str | Mapping), f"Give {name!r} a task such as eb.Regression(1, 5), or a kind's name.")
     options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
     if known:
         return changed_task(name, known, options)
-    settled = {**getattr(train_of(data), "task", {}), **getattr(data, "task", {})}
-    if isinstance(data, Splits) and data.labels and options.get("kind") in (None, settled.get("kind")):
+    examples, settled = data.train, {**getattr(data.train, "task", {}), **data.task}
+    if data.labels and options.get("kind") in (None, settled.get("kind")):
         settled["labels"] = data.labels
+    if {"low", "high"} & set(options):
+        settled.pop("labels", None)
     if options.get("kind", settled.get("kind")) != settled.get("kind"):
         takes_labels = "labels" in TASKS.find(str(options["kind"])).__dataclass_fields__
         settled = {"labels": settled["labels"]} if takes_labels and "labels" in settled else {}
@@ -89,20 +115,23 @@ def _task(name: str, examples: Sequence[Example], choice: TaskChoice, data: Data
         raise InputError(f"Task {name!r}{source}: {error}") from None
 
 
-def _notes_of_readers(sources: Sequence[Data]) -> list[str]:
-    parts = [part for source in sources for part in (train_of(source), dev_of(source))]
+def _notes_of_readers(sources: Iterable[Splits]) -> list[str]:
+    parts = [part for source in sources for part in (source.train, source.dev)]
     return list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
 
 
 def _decisions(
-    given: Mapping[str, Splits], splits: Mapping[str, Splits], tasks: Mapping[str, Task], trained: Sequence[str]
+    given: Mapping[str, Splits],
+    splits: Mapping[str, Splits],
+    tasks: Mapping[str, Task],
+    learnt: Mapping[str, list[bool]],
 ) -> Iterator[str]:
     for name, part in splits.items():
         yield f"{name}: {tasks[name].describe()}."
         training = f"{name}: {len(part.train):,} {'pairs' if part.train[0].is_pair else 'texts'} to train on"
         if part.dev:
             yield f"{training}, and {len(part.dev):,} {'given' if given[name].dev else 'held out'} for dev."
-        elif name in trained:
-            yield f"{training}, and no dev scores: the model may have learnt any of them. Give it new examples as dev."
+        elif any(learnt[name]):
+            yield f"{training}, and no dev scores: the model may have learnt them all. Give it new examples as dev."
         else:
             yield f"{training}, and no dev scores: the examples are too few, or share too many texts, to hold any out."

@@ -1,4 +1,4 @@
-"""A trial of a user's own head or kind on one example, so that its mistakes are named before training."""
+"""A trial of a user's own head or kind on a few examples, so that its mistakes are named before training."""
 
 import numpy as np
 import torch
@@ -6,10 +6,14 @@ import torch
 from extrabert.errors import require
 from extrabert.heads import TaskHead
 from extrabert.model import hardware
+from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks import Task
+from extrabert.training.dev import answer_dev
 from extrabert.training.feed import Feed
 from extrabert.training.step import loss_of
+
+_TRIED_ROWS = 32
 
 
 def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
@@ -19,9 +23,10 @@ def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
     item = task.augment(feed.encoded_train[0], np.random.default_rng(0))
     if not item.count:
         return
+    set_mode([model.encoder, model.head(name)], training=False)
     with hardware.seeded(model.encoder.device, 0):
         with torch.no_grad():
-            once, twice = (model.eval()({name: [item] * copies})[name] for copies in (1, 2))
+            once, twice = (model({name: [item] * copies})[name] for copies in (1, 2))
         require(
             type(task).build is not Task.build or once.shape[-1] == task.outputs,
             f"Task {name!r}: its head gives {once.shape[-1]} numbers a row, not the {task.outputs} asked of build.",
@@ -44,6 +49,28 @@ def rehearse(model: MultiTaskModel, name: str, feed: Feed) -> None:
         two.requires_grad or two == 0,
         f"Task {name!r}: loss has no gradient. Compute it from the outputs, without comparing or rounding them.",
     )
+    feed.compares_rows |= _compares_rows(model, name, feed)
+
+
+def check_scores(model: MultiTaskModel, name: str, feed: Feed) -> None:
+    """Refuse a score of unknown direction now, and not after the first epoch."""
+    if feed.dev and not type(feed.task).score.__module__.startswith("extrabert."):
+        model.summarise({name: answer_dev(model, name, feed, pause=lambda: None).scores})
+
+
+@torch.no_grad()
+def _compares_rows(model: MultiTaskModel, name: str, feed: Feed) -> bool:
+    """Whether the loss of some examples differs from the sum of their halves' losses."""
+    random = np.random.default_rng(0)
+    items = [feed.task.augment(feed.encoded_train[at], random) for at in random.permutation(len(feed))[:_TRIED_ROWS]]
+    halves = [[item for item in half if item.count] for half in (items[::2], items[1::2])]
+    if not all(halves):
+        return False
+    with hardware.seeded(model.encoder.device, 0):
+        outputs = [model({name: half})[name] for half in halves]
+        together = loss_of(feed.task, torch.cat(outputs), halves[0] + halves[1])
+        apart = loss_of(feed.task, outputs[0], halves[0]) + loss_of(feed.task, outputs[1], halves[1])
+    return not torch.isclose(together, apart, rtol=1e-4, atol=1e-6)
 
 
 def _is_built_in(part: Task | TaskHead) -> bool:

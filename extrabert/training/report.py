@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from extrabert.errors import printable
 from extrabert.multitask import Scores
 from extrabert.tasks.findings import Concern, Finding
 
@@ -39,11 +40,12 @@ class TaskReport:
     """One task's part in a run.
 
     Attributes:
-        examples, dev_examples: The sizes of its training and dev sets.
+        examples, dev_examples: How many it trained on, and how many were scored.
         drawn: Examples trained on, counting repeats.
         never_seen: Training examples that no step took.
         cut: Training and dev examples that were too long and lost their ends.
-        dev_in_training: Dev examples that are also in some task's training data, and so flatter the score.
+        dev_in_training: Dev examples that are also in some task's training data, and so were not scored.
+        dev_learnt_earlier: More that were not scored, because an earlier training may have learnt them.
         baseline: The dev scores of answers that need no model, such as the training set's majority label or mean.
         answers: Each dev example's answer and true label.
     """
@@ -55,6 +57,7 @@ class TaskReport:
     never_seen: int
     cut: int
     dev_in_training: int
+    dev_learnt_earlier: int
     baseline: dict[str, float] | None
     findings: list[Finding] = field(repr=False)
     answers: list[tuple[Any, Any]] = field(default_factory=list, repr=False)
@@ -65,7 +68,7 @@ class TaskReport:
 
     def __str__(self) -> str:
         counts = f"{self.examples:,} examples, {self.drawn:,} drawn, {self.never_seen:,} never seen, {self.cut:,} cut"
-        return f"{counts}; {self.dev_examples:,} dev examples, {self.dev_in_training:,} of them also in training data."
+        return f"{counts}; {self.dev_examples:,} dev examples."
 
 
 @dataclass
@@ -77,6 +80,7 @@ class Report:
         best: The evaluation whose weights the model ended on.
         skipped_steps: Steps whose gradient was not finite, and which changed nothing.
         notes: What was decided on the user's behalf.
+        device: Where the run was computed, and in which precision.
     """
 
     steps: int = 0
@@ -88,6 +92,7 @@ class Report:
     best: Evaluation | None = None
     tasks: dict[str, TaskReport] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    device: str = ""
 
     @property
     def scores(self) -> Scores | None:
@@ -108,7 +113,7 @@ class Report:
         if self.scores:
             lines += ["Dev scores:", str(self.scores)]
         lines += [f"{name}: {concern}" for name, task in self.tasks.items() for concern in task.concerns]
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
     def curves_to_json(self) -> dict[str, Any]:
         """The part that grows during a run, for a checkpoint."""
@@ -118,9 +123,11 @@ class Report:
     @classmethod
     def from_curves(cls, stored: dict[str, Any]) -> Self:
         return cls(
-            steps=stored["steps"],
-            seconds=stored["seconds"],
-            history=[Evaluation(**entry | {"scores": Scores(**entry["scores"])}) for entry in stored["history"]],
+            steps=int(stored["steps"]),
+            seconds=float(stored["seconds"]),
+            history=[
+                Evaluation(**entry | {"scores": Scores.from_json(entry["scores"])}) for entry in stored["history"]
+            ],
             losses=[Losses(**entry) for entry in stored["losses"]],
             cosines=[Cosine(**entry) for entry in stored["cosines"]],
         )

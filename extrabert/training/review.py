@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from extrabert.data import Example
-from extrabert.data.table import bare
 from extrabert.tasks.findings import Concern, Finding
 from extrabert.training.dev import Answered
 from extrabert.training.feed import Feed
@@ -11,17 +9,10 @@ from extrabert.training.report import TaskReport
 
 
 def review(feeds: Mapping[str, Feed], answers: Mapping[str, Answered]) -> dict[str, TaskReport]:
-    trained_on: set[frozenset[str]] = set()
-    if any(feed.dev for feed in feeds.values()):
-        wanted = {_content(example) for feed in feeds.values() for example in feed.dev}
-        for example in (example for feed in feeds.values() for example in feed.train):
-            content = _content(example)
-            # A single dev text has been seen if it is one side of a training pair, too.
-            trained_on |= wanted & {content, *(frozenset([text]) for text in content)}
-    return {name: _review(feed, answers.get(name), trained_on) for name, feed in feeds.items()}
+    return {name: _review(feed, answers.get(name)) for name, feed in feeds.items()}
 
 
-def _review(feed: Feed, answered: Answered | None, trained_on: set[frozenset[str]]) -> TaskReport:
+def _review(feed: Feed, answered: Answered | None) -> TaskReport:
     task = answered.task if answered else feed.task
     baseline = None
     findings: list[Finding] = []
@@ -33,6 +24,12 @@ def _review(feed: Feed, answered: Answered | None, trained_on: set[frozenset[str
             baseline = task.score(trivial, [example.label for example in feed.dev])
             if task.headline(answered.scores) <= task.headline(baseline):
                 findings.insert(0, Concern("No better on dev than the baseline, which needs no model."))
+    for count, reason in [
+        (feed.dev_in_training, "they are also in the training data"),
+        (feed.dev_learnt_earlier, "an earlier training may have learnt them"),
+    ]:
+        if count:
+            findings.insert(0, Concern(f"{count:,} dev examples were not scored, because {reason}."))
     if not feed.drawn:
         findings.insert(0, Concern("Not trained: no step took its examples. Give the run a larger budget."))
     return TaskReport(
@@ -42,12 +39,9 @@ def _review(feed: Feed, answered: Answered | None, trained_on: set[frozenset[str
         drawn=feed.drawn,
         never_seen=max(0, len(feed) - feed.drawn),
         cut=feed.cut,
-        dev_in_training=sum(_content(example) in trained_on for example in feed.dev),
+        dev_in_training=feed.dev_in_training,
+        dev_learnt_earlier=feed.dev_learnt_earlier,
         baseline=baseline,
         findings=findings,
         answers=[(a, e.label) for (a, _), e in zip(answered.answers, feed.dev, strict=True)] if answered else [],
     )
-
-
-def _content(example: Example) -> frozenset[str]:
-    return frozenset(bare(text) or text for text in example.texts)

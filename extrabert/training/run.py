@@ -1,13 +1,14 @@
 """The training loop."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
 from extrabert import processes
 from extrabert.errors import DivergedError, require
 from extrabert.gradients import Strategy
 from extrabert.model.memory import keeping_all_freed_memory
+from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
 from extrabert.training import interrupts
 from extrabert.training.best import Best
@@ -25,6 +26,8 @@ from extrabert.training.settings import Settings
 from extrabert.training.step import compute_gradients
 
 MOST_SKIPS_IN_A_ROW = 20
+# Checkpoints after epochs take at most about this share of a run's time, on a disk that writes this quickly.
+_CHECKPOINT_SHARE, _BYTES_WRITTEN_A_SECOND = 0.05, 200e6
 
 
 class Run:
@@ -50,6 +53,9 @@ class Run:
         self.meter = Meter()
         self.interrupts = interrupts.Interrupts(hold=checkpoints is not None)
         self.report = Report()
+        self.learning_modules = list(map(model.head, feeds)) if model.encoder.frozen else [model.encoder, *model.heads]
+        self.has_updated = False
+        self.on_first_update: Callable[[], None] = lambda: None
         self.evaluation_due = self.finished = False
         self.best_answers: dict[str, Answered] | None = None
         self.log_every = min(50, max(1, (schedule.total or 1000) // 100))
@@ -83,7 +89,8 @@ class Run:
         self.statistics = HeadStatistics(self.model)
         self.started, self.saved_at = time.monotonic() - self.report.seconds, self.report.seconds
         self.model.zero_grad()
-        with self.interrupts, keeping_all_freed_memory(), ExitStack() as started:
+        self.report.device = self.model.encoder.describe_device()
+        with self.interrupts, keeping_all_freed_memory(self.model.encoder.device), ExitStack() as started:
             for callback in self.callbacks:
                 callback.on_start(self.report, self.schedule.total)
                 started.callback(callback.on_end, self.report)
@@ -98,8 +105,7 @@ class Run:
     def _step(self) -> None:
         report, settings = self.report, self.settings
         # Scoring, or a callback that embeds, leaves a part in evaluation mode.
-        if not (self.model.training and (self.model.encoder.training or self.model.encoder.frozen)):
-            self.model.train()
+        set_mode(self.learning_modules, training=True)
         batch = {name: self.feeds[name].draw(count) for name, count in self.schedule.step(report.steps).items()}
         with_cosines = self.cosines_every is not None and report.steps % self.cosines_every == 0
         measured = compute_gradients(
@@ -111,7 +117,11 @@ class Run:
             tokens_per_pass=settings.tokens_per_pass,
             loss_scale=self.optimizer.loss_scale,
             want_gram=with_cosines,
+            undivided=[name for name, feed in self.feeds.items() if feed.compares_rows],
         )
+        if not self.has_updated:
+            self.has_updated = True
+            self.on_first_update()
         finite = self.optimizer.update(self.schedule.progress(report.steps + 0.5, report.seconds))
         self.statistics.settle(measured.tasks, finite)
         report.steps += 1
@@ -129,8 +139,8 @@ class Run:
             self._log()
         for callback in self.callbacks:
             callback.on_step(report.steps, progress)
-        overdue = report.seconds - self.saved_at >= 60 * settings.checkpoint_minutes
-        self._pause(signal, save=(overdue or epoch_ended) and not self.evaluation_due)
+        save = self._saving_is_overdue() or (epoch_ended and self._saving_is_cheap())
+        self._pause(signal, save=save and not self.evaluation_due)
 
     def _evaluate(self) -> None:
         report = self.report
@@ -144,7 +154,10 @@ class Run:
                 self.best_answers = answers
             self.finished |= self.best.out_of_patience(report.history)
         self.evaluation_due = False
-        self._pause(self._agree(), save=True)
+        signal = self._agree()
+        # `fit` always leaves a last checkpoint. Where a model is saved next, that would only be written to be deleted.
+        is_result = self.finished and not (self.checkpoints and self.checkpoints.notes)
+        self._pause(signal, save=is_result or self._saving_is_cheap() or self._saving_is_overdue())
 
     def _answer_dev(self) -> dict[str, Answered]:
         def pause() -> None:
@@ -155,7 +168,7 @@ class Run:
 
     def _conclude(self) -> None:
         report = self.report
-        if report.history:
+        if report.history and any(feed.dev for feed in self.feeds.values()):
             report.best = self.best.choose(report.history)
             if report.best.step != report.steps:
                 self.model.load_state_dict(self.best.weights)
@@ -196,6 +209,14 @@ class Run:
         """Give all processes one clock, and return any signal that one of them got."""
         self.report.seconds, signal = processes.largest([time.monotonic() - self.started, self.interrupts.received])
         return int(signal)
+
+    def _saving_is_overdue(self) -> bool:
+        return self.report.seconds - self.saved_at >= 60 * self.settings.checkpoint_minutes
+
+    def _saving_is_cheap(self) -> bool:
+        """Judged from the size and not from the last save, so that all processes agree."""
+        size = 2 * sum(weight.nbytes for weight in [*self.model.parameters(), *self.optimizer.parameters.values()])
+        return size / _BYTES_WRITTEN_A_SECOND <= _CHECKPOINT_SHARE * (1 + self.report.seconds - self.saved_at)
 
     def _pause(self, signal: int, *, save: bool) -> None:
         """A point that the run can resume from."""

@@ -1,6 +1,6 @@
 """The gradient of one optimiser step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,11 +35,13 @@ def compute_gradients(
     tokens_per_pass: int | None = None,
     loss_scale: Tensor | float = 1.0,
     want_gram: bool = False,
+    undivided: Collection[str] = (),
 ) -> Measured:
     """Leave the gradient of the whole batch, times `loss_scale`, in each parameter's `grad`.
 
     Every process passes the same batch and computes its share. `key` seeds the step's random numbers. A task with
-    nothing to count in this batch is not in the step.
+    nothing to count in this batch is not in the step. The examples of an `undivided` task go through one pass of one
+    process, however many they are.
     """
     device = model.encoder.device
     counts = {name: count for name, items in batch.items() if (count := sum(item.count for item in items))}
@@ -47,14 +49,16 @@ def compute_gradients(
         return Measured([], torch.zeros(0, device=device))
     balance = strategy.loss_weights({name: len(batch[name]) for name in counts})
     loss_weights = {name: model.tasks[name].weight * balance[name] for name in counts}
-    mine = share(batch, processes.rank(), processes.count())
+    mine = share(batch, processes.rank(), processes.count(), undivided)
     longest = max((item.length for _, item in mine), default=0)
     budget = tokens_per_pass or default_tokens_per_pass(model.encoder, longest)
 
     def accumulate(tasks: Sequence[str], group: int) -> Losses:
         """Add these tasks' gradients to `grad`, and return this process's part of their mean losses."""
         losses = dict.fromkeys(tasks, torch.zeros((), device=device))
-        for index, part in enumerate(micro_batches([item for item in mine if item[0] in tasks], budget)):
+        for index, part in enumerate(
+            micro_batches(model, [item for item in mine if item[0] in tasks], budget, undivided)
+        ):
             with hardware.seeded(device, *key, processes.rank(), group, index):
                 for name, loss in _backward(model, part, counts, loss_weights, loss_scale).items():
                     losses[name] = losses[name] + loss

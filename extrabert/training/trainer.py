@@ -2,22 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from extrabert import processes
-from extrabert.data.example import as_examples
+from extrabert.data import Reading, Split, Splits
 from extrabert.errors import quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
+from extrabert.model.hardware import HOST
+from extrabert.model.modes import trained_by_this_thread
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data, train_of
+from extrabert.multitask.examples import Data
+from extrabert.multitask.provenance import splits_for
 from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
+from extrabert.training.destination import reserved
+from extrabert.training.dev_rows import RunRows
 from extrabert.training.feed import Feed
-from extrabert.training.holdout import checksum
-from extrabert.training.rehearsal import rehearse
+from extrabert.training.rehearsal import check_scores, rehearse
 from extrabert.training.report import Report
 from extrabert.training.run import Run
 from extrabert.training.schedule import Budget, Schedule
@@ -63,8 +68,8 @@ class MultiTaskTrainer:
         Args:
             epochs, max_steps, minutes: The run ends at the first that it reaches, and the learning rates are
                 scheduled to match. With none of them it takes three epochs.
-            dev: Gives or replaces a task's dev examples.
-            checkpoint: A folder to save the run's state in: after each epoch, every few minutes, and on Ctrl-C.
+            dev: Gives or replaces a task's dev examples. Those that the weights learn, now or earlier, are not scored.
+            checkpoint: A folder to save the run's state in: as it goes, and on Ctrl-C.
             resume: Carry on from that folder's checkpoint, if it has one.
         """
         model, settings = self.model, self.settings
@@ -74,7 +79,12 @@ class MultiTaskTrainer:
             "int8 cannot train the encoder. Freeze it, or use precision='auto'.",
         )
         budget = Budget(epochs, max_steps, minutes)
-        feeds = self._feeds(data, dev or {})
+        splits = self._splits(data, {} if dev is None else dev)
+        rows = RunRows(splits, model.tasks, model.encoder.learnt_rows, model.provenance)
+        tokenizer = model.encoder.tokenizer
+        feeds = {
+            name: Feed(name, model.tasks[name], part, tokenizer, settings.seed, rows) for name, part in splits.items()
+        }
         for name, feed in feeds.items():
             rehearse(model, name, feed)
         self.strategy.reset()
@@ -82,41 +92,51 @@ class MultiTaskTrainer:
         schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
         checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
         processes.join(model.encoder.device)
+        for name, feed in feeds.items():
+            check_scores(model, name, feed)
 
-        with self._encoder_set_up():
+        with self._encoder_set_up(), reserved(checkpoints.folder if checkpoints else None):
             identity = identify(model, self.strategy, settings, schedule.budget, feeds)
             run = Run(model, self.strategy, settings, feeds, schedule, self.callbacks, checkpoints, identity)
-            run.begin(resume=resume)
-            model.tasks |= {name: feed.task for name, feed in feeds.items()}
-            model.untrained -= feeds.keys()
-            model.held_out = {name: kept for name, kept in model.held_out.items() if name not in feeds}
-            earlier_scores, model.scores = model.scores, None
-            if model.encoder.frozen:
-                for feed in feeds.values():
+            earlier_scores = model.scores if model.encoder.frozen else None
+            with trained_by_this_thread(run.learning_modules), _undone_without_a_step(model, run, resume):
+                run.begin(resume=resume)
+                self._mark_as_trained(splits, feeds, rows)
+                for feed in feeds.values() if model.encoder.frozen else ():
                     feed.keep_vectors(model)
-            else:
-                model.encoder.standardisers = {}
-            model.report = report = run.train()
-            model.scores = report.scores
-            if model.encoder.held_out and not model.encoder.frozen:
-                model.encoder.held_out -= {
-                    checksum(example) for part in data.values() for example in as_examples(train_of(part))
-                }
-            if earlier_scores and model.encoder.frozen:
-                # Tasks without data here answer just as before.
-                kept = {name: scores for name, scores in earlier_scores.tasks.items() if name not in feeds}
-                if every_score := kept | (report.scores.tasks if report.scores else {}):
-                    model.scores = model.summarise(every_score)
+                model.report = report = run.train()
+            # Under a frozen encoder, tasks without data here answer just as before.
+            kept = {name: s for name, s in earlier_scores.tasks.items() if name not in feeds} if earlier_scores else {}
+            every_score = kept | (report.scores.tasks if report.scores else {})
+            model.scores = model.summarise(every_score) if every_score else None
+            for name, feed in feeds.items():
+                if stored_head := feed.task.stored_head:
+                    weights = model.head(name).state_dict()
+                    model.encoder.stored_heads[stored_head] = {k: t.to(HOST, copy=True) for k, t in weights.items()}
         processes.realign()
         return report
 
-    def _feeds(self, data: Mapping[str, Data], dev: Mapping[str, Data]) -> dict[str, Feed]:
+    def _splits(self, data: Mapping[str, Data], dev: Mapping[str, Data]) -> dict[str, Splits]:
         require(isinstance(data, Mapping) and data, "Give each task's examples by name, as in {'sentiment': sst}.")
-        tasks = {name: self.model.task(name) for name in data}
+        require(isinstance(dev, Mapping), "Give dev examples by their task's name, as in dev={'sentiment': examples}.")
+        for name in data:
+            self.model.task(name)
         for name in dev:
             require_choice("task in dev", name, data)
-        tokenizer, seed = self.model.encoder.tokenizer, self.settings.seed
-        return {name: Feed(name, task, data[name], dev.get(name), tokenizer, seed) for name, task in tasks.items()}
+        return {name: splits_for(name, data[name], dev.get(name), self.model.provenance) for name in data}
+
+    def _mark_as_trained(self, splits: Mapping[str, Splits], feeds: Mapping[str, Feed], rows: RunRows) -> None:
+        """Before the first step, so that a model whose training is cut short is not taken for what it was."""
+        model = self.model
+        model.tasks |= {name: feed.task for name, feed in feeds.items()}
+        model.untrained -= feeds.keys()
+        model.scores = None
+        rows.remember_in(model)
+        for name, part in splits.items():
+            if isinstance(part.train, Split) and part.train.reading != Reading():
+                model.provenance[name] = replace(model.provenance[name], reading=part.train.reading)
+        if not model.encoder.frozen:
+            model.encoder.standardisers = {}
 
     @contextmanager
     def _encoder_set_up(self) -> Iterator[None]:
@@ -130,7 +150,27 @@ class MultiTaskTrainer:
                 yield
         finally:
             encoder.activation_checkpointing = False
-            self.model.eval()
+            self.model.training = False
+
+
+@contextmanager
+def _undone_without_a_step(model: MultiTaskModel, run: Run, resume: bool) -> Iterator[None]:
+    """If the block fails before its first update, put back all that setting the run up has changed."""
+    encoder = model.encoder
+    records = dict(model.tasks), set(model.untrained), model.scores, dict(model.provenance)
+    encoder_records = encoder.standardisers, encoder.learnt_rows
+    # Resuming loads other weights, and a forward pass moves batch norm's statistics.
+    changing = model if resume else model.heads
+    weights = {name: tensor.to(HOST, copy=True) for name, tensor in changing.state_dict().items()}
+    run.on_first_update = weights.clear
+    try:
+        yield
+    except BaseException:
+        if not run.has_updated:
+            model.tasks, model.untrained, model.scores, model.provenance = records
+            encoder.standardisers, encoder.learnt_rows = encoder_records
+            changing.load_state_dict(weights)
+        raise
 
 
 @contextmanager

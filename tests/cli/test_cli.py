@@ -32,6 +32,7 @@ def write_csv(path, rows, **options):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     write_csv(folder / "mood.csv", [("body", "feeling"), *((e.text, e.label) for e in moods(200))])
+    write_csv(folder / "mood-dev.csv", [("body", "feeling"), *((e.text, e.label) for e in moods(20, 1))])
     rows = [(*e.texts, str(e.label).replace(".", ",")) for e in rated_pairs(100, unit=1.5)]
     write_csv(folder / "stars.csv", [("sentence1", "sentence2", "score"), *rows], delimiter=";")
     return folder
@@ -210,7 +211,7 @@ def test_a_toml_file_with_a_users_own_parts(files, tiny, tmp_path, monkeypatch):
         strategy = {{ name = "mine", size_exponent = 0 }}
         [tasks.feeling]
         file = "mood.csv"
-        dev = "mood.csv"
+        dev = "mood-dev.csv"
         labels = ["good", "bad"]
         weight = 2
         head = {{ name = "wide", hidden = 8 }}

@@ -274,8 +274,6 @@ def test_obvious_columns(file, content, expected):
         ("text,label\na,b\n", {"text": 0, "label": 2}, "columns 0 to 1"),
         ("id,text\n81,a\n17,b\n", {"label": "id"}, "holds ids"),
         ("my parcel is late,post\nmy card was refused,pay\nmy box is lost,post\n", {}, "no header.*text=0"),
-        ("text,label\n今日はとても良い天気ですね。散歩に行きましょう,晴れ\n".encode("shift_jis"), {}, "encoding="),
-        ("text,label\n1 Сегодня очень хорошая погода на улице,хорошо\n".encode("cp1251"), {}, "encoding="),
         ("text,label\na,b\né,c\n".encode("cp1252"), {"encoding": "utf-8"}, "line 3.*encoding="),
         ("text,label\na,b\n".encode("utf-16-le"), {}, "utf-16-le"),
         ("text\na\n", {"encoding": "klingon"}, "Unknown encoding"),
@@ -330,7 +328,7 @@ def test_missing_and_given_labels_match_in_any_spelling(file):
 
 def test_what_was_guessed_is_told(file):
     notes = read(file("question,answer,label\nwhy is it so,because it is déjà so,x\n".encode("cp1252"))).notes
-    assert "Windows-1252" in notes[0] and "did not read 'answer'" in notes[1]
+    assert "read as cp1252" in notes[0] and "did not read 'answer'" in notes[1]
 
 
 def test_a_quote_late_in_a_pipe_joins_no_rows():
@@ -339,10 +337,8 @@ def test_a_quote_late_in_a_pipe_joins_no_rows():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
-@pytest.mark.parametrize("block", range(500, 512, 2))
-def test_a_long_files_encoding_shows_late_or_across_a_blocks_edge(file, monkeypatch, encoding, block):
-    monkeypatch.setattr("extrabert.data.sources._DETECTION_BYTES", block)
-    texts = ["plain words"] * 100 + [
+def test_a_long_files_encoding_shows_late(file, encoding):
+    texts = ["plain words"] * 30_000 + [
         "Le client a déjà payé sa commande hier soir" + "🙂" * 9 * (encoding != "cp1252")
     ] * 100
     content = delimited([("text", "label"), *((text, "x") for text in texts)]).encode(encoding)
@@ -360,7 +356,7 @@ def test_limits(file, monkeypatch):
     stray = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(workbook(A=ROWS))) as source, zipfile.ZipFile(stray, "w") as changed:
         for name in source.namelist():
-            changed.writestr(name, source.read(name).replace(b'"A1:C4"', b'"A1:XFD1048576"'))
+            changed.writestr(name, source.read(name).replace(b'"C4"', b'"XFD1048576"'))
     with pytest.raises(eb.InputError, match="XFD1048576"):
         read(file(stray.getvalue()))
 
@@ -409,3 +405,43 @@ def test_parquet_with_nanoseconds_needs_no_pandas(tmp_path):
     (tmp_path / "pandas.py").write_text("raise ImportError")
     code = "import sys; sys.path.insert(0, sys.argv[1]); import extrabert as eb; print(len(eb.data.read(sys.argv[2])))"
     assert run_python(code, tmp_path, tmp_path / "a.parquet").strip() == "2"
+
+
+CODE_PAGES = {
+    "cp1254": ["Kargom hâlâ gelmedi, çok kızgınım", "Faturamda yanlış bir ücret görünüyor", "Şifremi değiştiremiyorum"],
+    "cp1250": ["Moja przesyłka jeszcze nie dotarła", "Na fakturze widnieje błędna opłata", "Nie mogę zmienić hasła"],
+    "cp1251": ["Моя посылка до сих пор не пришла", "В счёте указана неверная сумма", "Не могу сменить пароль"],
+    "cp1256": ["لم يصل طردي حتى الآن", "هناك رسوم خاطئة في الفاتورة", "لا أستطيع تغيير كلمة المرور"],
+    "gb18030": ["我的包裹到现在还没有送到", "账单上有一笔错误的费用", "我无法修改我的密码"],
+    "cp932": ["荷物がまだ届いていません", "請求書に誤った料金があります", "パスワードを変更できません"],
+}
+
+
+@pytest.mark.parametrize("encoding", CODE_PAGES)
+def test_a_file_in_its_windows_code_page(file, encoding):
+    content = delimited([("text", "label"), *((text, "x") for text in CODE_PAGES[encoding])]).encode(encoding)
+    assert [example.text for example in read(file(content))] == CODE_PAGES[encoding]
+
+
+@pytest.mark.parametrize("mark", ["N/A", "n.a.", "NaN", "null", "None", "?", "#DIV/0!"])
+def test_among_numbers_a_mark_for_no_value_is_no_label(file, mark):
+    path = file(column(*"123451", mark))
+    assert labels(path) == [1, 2, 3, 4, 5, 1] and read(path).skipped == 1 and repr(mark) in read(path).notes[0]
+    assert labels(path, labels=frozenset(range(1, 6))) == labels(path)
+    assert labels(path, labels=[*range(1, 6), mark])[-1] == mark
+
+
+def test_none_as_the_lowest_level_of_a_scale_stays(file):
+    assert labels(file(column("none", "1", "none", "2"))) == ["none", "1", "none", "2"]
+
+
+def test_an_earlier_reading_settles_only_what_a_file_leaves_open(file):
+    first = read(file(column("1,234", "999", "2").encode("cp1252")), decimal=",", missing=[999], encoding="latin2")
+    assert labels(file(column("2,500", "999")), like=first.reading) == [2.5]
+    assert labels(file(column("2.5", "999", "3")), like=first.reading) == [2.5, 3]
+    for encoding in ("latin2", "utf-8"):
+        assert labels(file(column("zażółć gęślą").encode(encoding)), like=first.reading) == ["zażółć gęślą"]
+    second_sheet = read(file(workbook(A=ROWS[:2], B=ROWS)), sheet="B").reading
+    assert read(file(workbook(A=ROWS[:2], B=ROWS)), like=second_sheet) == read(
+        file(workbook(C=ROWS)), like=second_sheet
+    )

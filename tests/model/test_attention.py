@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from extrabert.model.attention import FlashAttention, PaddedAttention, plan_attention
+from extrabert.model.attention import AcceleratorAttention, FlashAttention, PaddedAttention, plan_attention
 from extrabert.model.dropout import add_dropped, dropout
 from extrabert.model.hardware import HOST, seeded
 from tests.conftest import needs_cuda
@@ -11,7 +11,8 @@ from tests.support import relative_error
 KINDS = [
     pytest.param(PaddedAttention, "cpu", torch.float32, 1e-5),
     pytest.param(PaddedAttention, "cpu", torch.bfloat16, 2e-2),
-    pytest.param(PaddedAttention, "cuda:0", torch.float32, 1e-5, marks=needs_cuda),
+    pytest.param(AcceleratorAttention, "cpu", torch.float32, 1e-5),
+    pytest.param(AcceleratorAttention, "cuda:0", torch.float32, 1e-5, marks=needs_cuda),
     pytest.param(FlashAttention, "cuda:0", torch.bfloat16, 2e-2, marks=needs_cuda),
 ]
 
@@ -143,6 +144,6 @@ def test_a_mask_depends_on_its_key_and_place_alone():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_cuda)])
 def test_many_short_texts_fit_a_gpus_grid(device):
-    attention = PaddedAttention(np.full(6000, 2), 12, torch.device(device))
-    assert max(rows for rows, _ in attention.fused.shapes) <= 65535
+    attention = AcceleratorAttention(np.full(6000, 2), 12, torch.device(device))
+    assert 12 * max(rows for rows, _ in attention.fused.shapes) <= 65535
     assert attention(torch.ones(12000, 3, 12, 8, device=device), 0.0).allclose(torch.ones((), device=device))

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import extrabert as eb
-from extrabert.model import memory
+from extrabert.model import hardware
 from tests.support import SMALL, relative_error, run_python
 
 TEXTS = ["the cat naps", "a dog runs and runs and it is very good", ""]
@@ -164,7 +164,8 @@ def test_bf16_is_close_to_fp32_and_keeps_fp32_weights(tiny, device):
 
 @pytest.mark.parametrize("native", [True, False])
 def test_auto_precision_follows_the_processor(tiny, monkeypatch, native):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
+    monkeypatch.setattr(hardware, "_cpu_has", hardware._cpu_has.__wrapped__)
     assert eb.BertEncoder.from_pretrained(tiny, device="cpu").precision == ("bf16" if native else "fp32")
 
 
@@ -182,11 +183,13 @@ def test_prediction_on_a_cpu_uses_few_shapes(tiny):
     assert all(rows % 16 == 0 for rows in shapes)
 
 
-def test_prediction_gives_memory_back_except_within_training(tiny, monkeypatch):
-    libc, encoder = Mock(), eb.BertEncoder.from_pretrained(tiny, device="cpu")
-    monkeypatch.setattr(memory, "_libc", libc)
-    monkeypatch.setattr(memory, "_VALUES_BETWEEN_TRIMS", 1)
-    encoder.embed(["cat"])
-    with memory.keeping_all_freed_memory():
-        encoder.embed(["cat"])
-        assert libc.malloc_trim.call_count == 1
+@pytest.mark.parametrize("filler", ["the cat naps ", "cats" + " " * 300, "a" * 500 + " cat "])
+def test_only_the_start_of_a_very_long_text_is_tokenized(filler, tiny):
+    tokenizer, text = eb.BertEncoder.from_pretrained(tiny).tokenizer, filler * 5000
+    inputs = [text, ("a dog", text), (text, "a dog")]
+    reference = type(tokenizer.backend).from_str(tokenizer.backend.to_str())
+    reference.enable_truncation(tokenizer.max_length)
+    tokenizer.backend = Mock(wraps=tokenizer.backend)
+    for ours, whole in zip(tokenizer.encode(inputs), inputs, strict=True):
+        assert ours.cut and ours.ids.tolist() == reference.encode(*([whole] if whole is text else whole)).ids
+    assert max(len(str(given)) for call in tokenizer.backend.mock_calls for given in call.args[0]) < len(text) / 8

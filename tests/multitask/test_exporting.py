@@ -51,7 +51,7 @@ def test_one_graph_serves_every_kind_without_torch(tiny, tmp_path):
         str(model.predict("classification", ["it"])),
         "False",
     ]
-    with pytest.raises(eb.InputError, match="already holds a graph"):
+    with pytest.raises(eb.InputError, match="already holds 'model"):
         model.export_onnx(tmp_path)
 
 
@@ -93,3 +93,11 @@ def test_a_graph_that_differs_is_not_written(make_model, tmp_path):
     with pytest.raises(eb.ExtrabertError, match="differ from the model's"):
         model.export_onnx(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_opset_does_not_follow_torchs_default(make_model, tmp_path, monkeypatch):
+    import onnx
+
+    monkeypatch.setattr("torch.onnx._constants.ONNX_DEFAULT_OPSET", 18)
+    make_model({"x": eb.Regression()}).export_onnx(tmp_path)
+    assert {entry.domain: entry.version for entry in onnx.load(tmp_path / "model.onnx").opset_import}[""] == 20

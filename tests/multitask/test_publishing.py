@@ -10,7 +10,7 @@ from huggingface_hub import HfApi, RepoUrl
 import extrabert as eb
 from extrabert import hub
 from extrabert.data import Example, Splits
-from tests.support import train
+from tests.support import train, unseen
 
 SECRET = "the secret text"
 
@@ -32,7 +32,7 @@ def api(monkeypatch):
 def model(make_model):
     model = make_model({"mood": eb.Classification(["bad", "good"])})
     examples = [Example(SECRET, label=label) for label in ("bad", "good")]
-    train(model, {"mood": Splits(examples, examples)})
+    train(model, {"mood": Splits(examples, unseen(examples))})
     return model
 
 

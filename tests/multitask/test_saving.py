@@ -47,7 +47,7 @@ def test_everything_round_trips(custom_model, tmp_path, device):
     assert loaded.encoder.tokenizer.max_length == 20
     assert "heads.0.0.gamma" in loaded.state_dict()
     assert same_weights(snapshot(loaded), snapshot(custom_model))
-    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors", ".md"}
     assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
 
@@ -95,6 +95,7 @@ def test_folders_that_are_not_this_versions_models(make_model, tiny, tmp_path):
     with pytest.raises(eb.NotFoundError, match=r"BertEncoder\.from_pretrained"):
         eb.MultiTaskModel.from_pretrained(tiny)
     make_model().save_pretrained(tmp_path)
+    (tmp_path / "extrabert_digests.json").unlink()
     for content, message in [('{"format_version": 99}', "Upgrade"), ("{}", "damaged"), ("[", "damaged")]:
         (tmp_path / "extrabert.json").write_text(content)
         with pytest.raises(eb.InputError, match=message):

@@ -5,7 +5,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 import extrabert as eb
 from extrabert.data import Example, Splits
 from extrabert.tasks.calibration import calibration_error
-from tests.support import moods, train
+from tests.support import moods, train, unseen
 
 
 def overconfident(factor):
@@ -34,7 +34,7 @@ def test_a_small_or_flawless_dev_set_gives_no_certainty():
 
 def test_training_calibrates_on_dev_and_saves_it(make_model, tmp_path):
     model = make_model({"mood": eb.Classification(["bad", "good"])})
-    noisy = [Example(e.text, label="bad" if at % 8 == 1 else e.label) for at, e in enumerate(moods(200, 1))]
+    noisy = [Example(e.text, label="bad" if at % 8 == 1 else e.label) for at, e in enumerate(unseen(moods(200, 1)))]
     report = train(model, {"mood": Splits(moods(300), noisy)}, 8, learning_rate=4e-3)
     model.save_pretrained(tmp_path)
     answers = eb.MultiTaskModel.from_pretrained(tmp_path).predict("mood", noisy, confidence=True)

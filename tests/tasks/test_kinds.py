@@ -34,10 +34,10 @@ def task_of(kind):
     return replace(task, head=replace(task.head, dropout=0)) if kind != "masked_lm" else task
 
 
-def inputs_of(model, kind, count=6):
-    examples = EXAMPLES_OF_KIND[kind](count, seed=5)
-    if not model.tasks[kind].needs_labels:
-        return [(e.text, "a cat") if model.tasks[kind].takes_pairs else f"[MASK] {e.text} [MASK]" for e in examples]
+def inputs_of(model, kind, name=None):
+    examples, task = EXAMPLES_OF_KIND[kind](6, seed=5), model.tasks[name or kind]
+    if not task.needs_labels:
+        return [(e.text, "a cat") if task.takes_pairs else f"[MASK] {e.text} [MASK]" for e in examples]
     return examples
 
 
@@ -80,7 +80,7 @@ def test_an_answer_does_not_depend_on_its_neighbours(kind, make_model):
 @every_kind
 def test_micro_batches_give_the_gradient_of_one_batch(kind, make_model):
     model = make_model({kind: task_of(kind)}, dropout=0, max_length=16).train()
-    feed = Feed(kind, model.tasks[kind], EXAMPLES_OF_KIND[kind](12), None, model.encoder.tokenizer, seed=0)
+    feed = Feed(kind, model.tasks[kind], eb.data.Splits(EXAMPLES_OF_KIND[kind](12)), model.encoder.tokenizer, seed=0)
     batch, gradients = {kind: feed.draw(12)}, []
     for tokens_per_pass in (10_000, 20):
         model.zero_grad()
@@ -132,11 +132,10 @@ def test_the_command_line(kind, tiny, tmp_path):
     file, out = write("job.jsonl", EXAMPLES_OF_KIND[kind](40)), tmp_path / "model"
     cli("train", file, "--kind", kind, "--encoder", tiny, "--max-steps", 3, "--out", out)
     model = eb.MultiTaskModel.from_pretrained(out)
-    model.tasks[kind] = model.tasks["job"]
     scores = json.loads(cli("evaluate", out, file, "--json").stdout)["tasks"]["job"]
     assert scores == pytest.approx(model.evaluate("job", EXAMPLES_OF_KIND[kind](40)))
 
-    inputs = list(eb.data.example.as_examples(inputs_of(model, kind)))
+    inputs = list(eb.data.example.as_examples(inputs_of(model, kind, name="job")))
     rows = cli("predict", out, write("new.jsonl", inputs)).stdout.splitlines()
     assert close([json.loads(row)["job_prediction"] for row in rows], model.predict("job", inputs))
     assert model.tasks["job"].describe() in cli("inspect", out).stdout

@@ -14,7 +14,7 @@ from tests.support import SMALL, documents, same_weights, snapshot, train
 
 def test_masks_follow_berts_rule_and_are_fresh_each_time(from_hub):
     tokenizer = eb.BertEncoder.from_pretrained(from_hub(SMALL)).tokenizer
-    feed = Feed("lm", eb.MaskedLM(), [Example("the cat naps in a warm sun " * 3)], None, tokenizer, seed=0)
+    feed = Feed("lm", eb.MaskedLM(), eb.data.Splits([Example("the cat naps in a warm sun " * 3)]), tokenizer, seed=0)
     original, drawn = feed.encoded_train[0].sequences[0].ids, feed.draw(3000)
     shown, true = [], []
     for item in drawn:
@@ -33,7 +33,7 @@ def test_masks_follow_berts_rule_and_are_fresh_each_time(from_hub):
 
 def test_a_long_document_loses_no_token(make_model):
     tokenizer, text = make_model().encoder.tokenizer, "the cat naps and a dog runs " * 50
-    feed = Feed("lm", eb.MaskedLM(length=20), [Example(text), Example("")], None, tokenizer, seed=0)
+    feed = Feed("lm", eb.MaskedLM(length=20), eb.data.Splits([Example(text), Example("")]), tokenizer, seed=0)
     passages = [item.sequences[0].ids for item in feed.encoded_train]
     assert max(map(len, passages)) <= 20
     assert np.concatenate([ids[1:-1] for ids in passages]).tolist() == tokenizer.locate([text])[0].ids.tolist()
@@ -106,5 +106,5 @@ def test_a_new_encoder_learns_a_new_vocabulary_and_opens_in_transformers(kind, t
 
 def test_the_default_epochs_count_passages_and_not_documents(make_model):
     long = [Example(example.text * 200) for example in documents(20)]
-    plan = Plan.of({"lm": long}, {"lm": "masked_lm"}, {}, make_model().encoder, seed=0)
+    plan = Plan.of({"lm": long}, {"lm": "masked_lm"}, {}).with_dev_sets(make_model().encoder.learnt_rows, {}, 0)
     assert plan.choose_epochs(16, make_model().encoder.tokenizer) == 3

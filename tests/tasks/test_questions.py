@@ -126,3 +126,13 @@ def test_an_answer_without_a_start_is_found_as_whole_words(tokenizer):
     [item] = eb.QuestionAnswering().encode([Example("it", "cats and a\xa0cat", "a cat")], tokenizer, labelled=True)
     [word] = eb.QuestionAnswering().encode([Example("it", "cats and a cat", "cat")], tokenizer, labelled=True)
     assert item.targets[:, :2].argmax(0).tolist() == [4, 5] and word.targets[:, :2].argmax(0).tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("start", [14, 13], ids=["counting the space", "typed after the comma"])
+def test_an_unquoted_passage_that_starts_with_a_space(start, make_model, tmp_path):
+    (tmp_path / "a.csv").write_text(
+        f'question,context,answer,answer_start\n "Who, then?", the film was good,good,{start}\n'
+    )
+    [example] = eb.data.read(tmp_path / "a.csv")
+    assert example.texts == ("Who, then?", " the film was good")
+    assert "f1" in make_model({"x": eb.QuestionAnswering()}).evaluate("x", [example])

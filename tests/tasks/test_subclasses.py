@@ -11,7 +11,7 @@ import extrabert as eb
 from extrabert.data import Splits
 from extrabert.heads import HEADS
 from extrabert.tasks import TASKS
-from tests.support import moods, rated_pairs, train
+from tests.support import moods, rated_pairs, train, unseen
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +25,7 @@ def test_a_classifier_with_its_own_field_score_and_targets(make_model):
     @dataclass(frozen=True)
     class Soft(eb.Classification):
         temperature: float = 0.05
+        higher_is_better = ("own",)
 
         def target(self, label):
             return super().target(label.removesuffix("!"))
@@ -34,7 +35,7 @@ def test_a_classifier_with_its_own_field_score_and_targets(make_model):
 
     examples = [eb.data.Example(e.text, label=f"{e.label}!") for e in moods(40)]
     model = make_model({"mood": Soft(["bad", "good"])})
-    assert train(model, {"mood": Splits(examples, examples)}).scores.overall == 0.123
+    assert train(model, {"mood": Splits(examples, unseen(examples))}).scores.overall == 0.123
     assert (model.tasks["mood"].temperature, model.tasks["mood"].tuned_temperature) == (0.05, 1)
 
 
@@ -90,7 +91,7 @@ LENGTHS = [eb.data.Example(e.text, label=len(e.text.split())) for e in moods(64)
 
 def test_a_kind_that_is_scored_by_an_error_ends_on_its_least(make_model):
     model = make_model({"x": eb.register_task("length")(Length)()})
-    report = train(model, {"x": Splits(LENGTHS, LENGTHS)}, 6, learning_rate=3e-3)
+    report = train(model, {"x": Splits(LENGTHS, unseen(LENGTHS))}, 6, learning_rate=3e-3)
     errors = [entry.scores["x"]["error"] for entry in report.history]
     assert report.scores["x"]["error"] == min(errors) < errors[0]
 
@@ -114,19 +115,45 @@ def test_a_loss_that_is_no_sum_is_refused(reduction, make_model):
 def test_a_mistake_in_a_kind_is_named(method, mistake, message, make_model, monkeypatch):
     monkeypatch.setattr(Length, method, mistake)
     with pytest.raises(eb.InputError, match=message):
-        train(make_model({"x": eb.register_task("length")(Length)()}), {"x": Splits(LENGTHS, LENGTHS)})
+        train(make_model({"x": eb.register_task("length")(Length)()}), {"x": Splits(LENGTHS, unseen(LENGTHS))})
 
 
 @pytest.mark.parametrize(
-    "name", ["mae", "MAE", "dev_rmse", "log loss", "error_rate", "logloss", "sMAPE", "MeanAbsoluteError"]
+    "name",
+    [
+        "mae",
+        "MAE",
+        "dev_rmse",
+        "log loss",
+        "error_rate",
+        "logloss",
+        "sMAPE",
+        "MeanAbsoluteError",
+        "brier_score",
+        "cross_entropy",
+    ],
 )
 def test_an_error_by_a_usual_name_needs_no_mention(name):
     assert Length().headline({name: 3.0}) == 0.25
 
 
-@pytest.mark.parametrize("name", ["f1", "answer", "gloss", "error_detection_f1", "neg_mae", "negative log loss"])
-def test_other_scores_are_no_errors(name):
+@pytest.mark.parametrize(
+    "name", ["f1", "exact", "accuracy_score", "error_detection_f1", "neg_mae", "negative log loss"]
+)
+def test_other_standard_scores_are_no_errors(name):
     assert Length().headline({name: 0.9}) == 0.9
+
+
+@pytest.mark.parametrize("name", ["answer", "gloss", "distance", "one_minus_error", "accuracy_drop", "neg_f1"])
+def test_a_score_of_unknown_direction_is_refused_before_training(name, make_model, monkeypatch):
+    monkeypatch.setattr(Length, "score", lambda self, predictions, labels: {name: 3.0})
+    model, data = make_model({"x": eb.register_task("length")(Length)()}), {"x": Splits(LENGTHS, unseen(LENGTHS))}
+    with pytest.raises(eb.InputError, match="higher_is_better"):
+        train(model, data)
+    assert model.untrained == {"x"}
+    for declared, overall in [("higher_is_better", 3.0), ("lower_is_better", 0.25)]:
+        monkeypatch.setattr(Length, declared, (name,))
+        assert train(model, data, max_steps=1).scores.overall == overall
 
 
 @pytest.mark.parametrize(("state", "message"), [({"step": 3}, "dict of tensors"), ({"a": torch.ones(1)}, "load_state")])
@@ -149,14 +176,14 @@ def test_a_strategy_whose_state_could_not_come_back_is_refused_at_once(state, me
 
 @pytest.mark.parametrize("errors", [[0.2, math.nan, 0.5], [math.nan, 0.2, math.nan]])
 def test_a_regressions_own_score_chooses_the_weights_and_nan_never_does(errors, make_model):
-    scores = iter(errors)
+    scores = iter([1.0, *errors])  # The first is for the trial before training.
 
     @eb.register_task("own_error")
     class Own(eb.Regression):
         def score(self, predictions, labels):
             return {"rmse": next(scores, 1.0)}
 
-    report = train(make_model({"own": Own()}), {"own": Splits(rated_pairs(8), rated_pairs(4))}, 3)
+    report = train(make_model({"own": Own()}), {"own": Splits(rated_pairs(8), rated_pairs(4, 1))}, 3)
     assert report.best is report.history[errors.index(0.2)]
 
 

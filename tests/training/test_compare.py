@@ -10,7 +10,7 @@ from extrabert.data import Example
 from extrabert.training.comparison import Comparison, Trial, scores_without_each_part
 from extrabert.training.run import Run
 from tests.cli.test_cli import cli, write_csv
-from tests.support import moods, rated_pairs
+from tests.support import moods, rated_pairs, unseen
 
 DATA = {"mood": moods(80), "<b>score": rated_pairs(40)}
 
@@ -51,7 +51,7 @@ def test_the_overall_score_sets_strategies_against_each_other():
 
 
 def test_the_runs_are_those_that_a_user_would_make(tiny, tmp_path):
-    data = {name: eb.data.Splits(examples, examples[:20]) for name, examples in DATA.items()}
+    data = {name: eb.data.Splits(examples, unseen(examples[:20])) for name, examples in DATA.items()}
     strategies = {"sum": eb.Sum(), "projection": eb.PCGrad(main="mood")}
     comparison = eb.compare(data, tiny, 2, strategies=strategies, seeds=2, batch_size=8, out=tmp_path, progress=False)
     assert [(r.task, r.way) for r in comparison.results] == [(n, way) for n in DATA for way in ("alone", *strategies)]
@@ -65,7 +65,7 @@ def test_the_runs_are_those_that_a_user_would_make(tiny, tmp_path):
 
 
 def test_a_task_alone_gets_as_many_examples_whatever_its_size(tiny):
-    data = {name: eb.data.Splits(moods(size), moods(5)) for name, size in [("a", 9), ("b", 17)]}
+    data = {name: eb.data.Splits(moods(size), unseen(moods(5))) for name, size in [("a", 9), ("b", 17)]}
     together, *alone = eb.compare(data, tiny, 4, seeds=2, batch_size=8, progress=False).trials[:3]
     assert [0 <= trial.drawn[name] - together.drawn[name] < 8 for trial, name in zip(alone, data, strict=True)] == [
         True
@@ -75,7 +75,7 @@ def test_a_task_alone_gets_as_many_examples_whatever_its_size(tiny):
 def test_a_small_task_alone_gets_enough_steps(tiny, monkeypatch):
     steps, train = [], Run.train
     monkeypatch.setattr(Run, "train", lambda run: steps.append(run.schedule.total) or train(run))
-    data = {name: eb.data.Splits(moods(size), moods(5)) for name, size in [("small", 12), ("large", 300)]}
+    data = {name: eb.data.Splits(moods(size), unseen(moods(5))) for name, size in [("small", 12), ("large", 300)]}
     together = eb.compare(data, tiny, 1, seeds=2, progress=False).trials[0]
     assert together.drawn["small"] < 64 and steps[1] >= 0.9 * steps[0]
 

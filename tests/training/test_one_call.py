@@ -7,10 +7,9 @@ import pytest
 
 import extrabert as eb
 from extrabert.data import Example, Splits
-from extrabert.training.earlier import same_rows
 from extrabert.training.feed import fitted
-from extrabert.training.holdout import checksum, hold_out
-from tests.support import moods, rated_pairs, same_weights, snapshot, three_data, train
+from extrabert.training.holdout import hold_out
+from tests.support import moods, rated_pairs, same_weights, snapshot, three_data, train, unseen
 from tests.training.test_resume import interrupt
 
 HOSTILE = '</td></svg><script>alert(1)</script><img src=x onerror="alert(1)"> [x](http://a.example) | `y`'
@@ -111,11 +110,12 @@ def test_a_new_task_leaves_the_old_ones_as_they_were(tiny, tmp_path):
     assert not new.encoder.frozen
 
 
-def test_dev_examples_that_some_task_trains_on_are_counted(make_model):
+def test_dev_examples_that_some_task_trains_on_are_counted_and_not_scored(make_model):
     mood = Splits([Example("seen", label="bad")], [Example(t, label="bad") for t in ("SEEN ", "left", "new")])
     joint = Splits([Example("left", "right", 1)], [Example("right", "left", 1), Example("left", "new", 0)])
     tasks = train(make_model(), {"mood": mood, "joint": joint}).tasks
     assert (tasks["mood"].dev_in_training, tasks["joint"].dev_in_training) == (2, 1)
+    assert tasks["mood"].dev_examples == tasks["joint"].dev_examples == 1
 
 
 def test_the_courses_sts_overlap(make_model, real_data):
@@ -125,9 +125,11 @@ def test_the_courses_sts_overlap(make_model, real_data):
 
 
 def test_classes_that_were_not_learnt_are_named(tiny):
-    odd = [Example(f"the cat {'naps ' * n}good", label="rare") for n in range(4)]
-    model = eb.train({"mood": [*moods(300), *odd, Example("dog", label="lone")]}, tiny, 2, progress=False)
-    assert "Not learnt: 'rare'" in str(model.report) and "Perhaps not learnt: 'lone'" in str(model.report)
+    odd = [Example(f"the cat {'naps ' * n}good", label="rare") for n in range(7)]
+    few = [Example(text, label="few") for text in ("dog good", "dog great")]
+    data = Splits([*moods(300), *odd[:2], few[0], Example("dog", label="lone")], [*moods(40, 1), *odd[2:], few[1]])
+    said = str(eb.train({"mood": data}, tiny, 4, learning_rate=3e-3, progress=False).report)
+    assert "Not learnt: 'rare'." in said and "Too few dev examples to judge: 'few', 'lone'." in said
 
 
 def test_the_page_is_whole_and_users_text_stays_text(make_model, tmp_path):
@@ -143,7 +145,7 @@ def test_the_page_is_whole_and_users_text_stays_text(make_model, tmp_path):
 
     model = make_model({HOSTILE: eb.Classification([HOSTILE, "b"]), "stars": eb.Regression()})
     both = [Example(HOSTILE, label=label) for label in (HOSTILE, "b")] * 8
-    data = {HOSTILE: Splits(both, both), "stars": Splits(rated_pairs(16), [Example(HOSTILE, HOSTILE, 1)])}
+    data = {HOSTILE: Splits(both, unseen(both)), "stars": Splits(rated_pairs(16), [Example(HOSTILE, "b", 1)])}
     train(model, data, 2, eb.PCGrad()).save_html(tmp_path / "report.html")
     page = Page()
     page.feed((tmp_path / "report.html").read_text(encoding="utf-8"))
@@ -172,53 +174,6 @@ def test_a_refused_overwrite_keeps_the_checkpoint(tiny, tmp_path):
     assert (tmp_path / "checkpoint/checkpoint.safetensors").read_bytes() == before
 
 
-def test_further_training_never_scores_rows_that_the_model_has_learnt(tiny, tmp_path):
-    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(100))]
-    options = {"max_steps": 1, "progress": False}
-    first = eb.train({"mood": rows}, tiny, out=tmp_path, **options)
-    more = {"other": moods(50, 3), "mood": [*rows[::-1], Example("a new one", label="bad")]}
-    second = eb.train(more, eb.MultiTaskModel.from_pretrained(tmp_path), seed=5, **options)
-    assert len(first.held_out["mood"]) == 10 and second.held_out["mood"] == first.held_out["mood"]
-    assert second.report.tasks["mood"].dev_examples == 10
-
-    eb.MultiTaskTrainer(second, progress=False).fit({"mood": rows}, max_steps=1)
-    third = eb.train(more, second, **options)
-    assert list(third.scores.tasks) == ["other"] and "may have learnt" in "".join(third.report.notes)
-
-
-@pytest.mark.parametrize("load", [str, eb.BertEncoder.from_pretrained, eb.MultiTaskModel.from_pretrained])
-def test_rows_that_were_learnt_under_another_name_are_not_scored(load, tiny, tmp_path):
-    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(200))]
-    options = {"max_steps": 1, "progress": False}
-    first = eb.train({"mood": rows[:100]}, tiny, out=tmp_path, **options)
-    second = eb.train({"again": rows[:120], "unrelated": rows[120:]}, load(tmp_path), seed=5, **options)
-    assert second.held_out["again"] == first.held_out["mood"] and len(second.held_out["unrelated"]) == 8
-
-
-@pytest.mark.parametrize("passed_on", ["in memory", "in folders", "by an encoder that was loaded"])
-def test_learnt_rows_stay_unscored_after_a_model_in_between(passed_on, tiny, tmp_path):
-    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(200))]
-    start, models = tiny, []
-    for seed, (name, part) in enumerate([("mood", rows[:100]), ("mood", rows[100:]), ("again", rows[:100])]):
-        folder = tmp_path / str(seed)
-        models.append(eb.train({name: part}, start, out=folder, seed=seed, max_steps=1, progress=False))
-        start = {"in memory": models[-1].encoder, "in folders": folder}.get(passed_on)
-        start = start or eb.BertEncoder.from_pretrained(folder)
-    assert models[2].held_out == {"again": models[0].held_out["mood"]}
-
-    (tmp_path / "public").mkdir()
-    models[2].write_files(tmp_path / "public", public=True)
-    assert eb.BertEncoder.from_pretrained(tmp_path / "public").held_out == set()
-
-
-def test_an_encoder_forgets_the_held_out_rows_that_it_goes_on_to_learn(tiny):
-    rows = [Example(f"{e.text} {at}", label=e.label) for at, e in enumerate(moods(100))]
-    encoder = eb.train({"mood": rows}, tiny, max_steps=1, progress=False).encoder
-    for frozen, unlearnt in [(True, 10), (False, 0)]:
-        eb.train({"all": rows}, encoder, dev={"all": moods(8)}, frozen=frozen, max_steps=1, progress=False)
-        assert len(encoder.held_out) == unlearnt
-
-
 def test_a_stopped_call_resumes_on_the_same_encoder(tiny, tmp_path):
     class Stop(eb.Callback):
         def on_step(self, step, progress):
@@ -241,19 +196,6 @@ def test_every_label_of_a_list_stays_in_training(kind, seed):
     assert {label for example in split.train for label in example.label} >= set(rare) and len(split.dev) == 20
 
 
-def test_earlier_dev_rows_count_unless_they_are_a_speck():
-    rows = [Example(str(number)) for number in range(2000)]
-    earlier = set(map(checksum, rows[:15]))
-    assert same_rows(rows[:700], earlier) == earlier
-    assert same_rows(rows, earlier) == same_rows(rows[13:40], earlier) == set()
-
-
-def test_a_very_large_tasks_earlier_dev_rows_are_no_speck():
-    rows = [Example(str(number)) for number in range(210_000)]
-    earlier = set(map(checksum, rows[:2000]))
-    assert same_rows(rows, earlier) == earlier
-
-
 def test_a_stopped_call_resumes_on_the_same_model(tiny, tmp_path):
     def start():
         return eb.train({"mood": moods(100)}, tiny, max_steps=1, progress=False)
@@ -266,7 +208,7 @@ def test_a_stopped_call_resumes_on_the_same_model(tiny, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(model, "stopped", callbacks=interrupt(3))
     run(model, "stopped", resume=True)
-    assert model.held_out == expected.held_out and model.scores["stars"] == pytest.approx(expected.scores["stars"])
+    assert model.provenance == expected.provenance and model.scores["stars"] == pytest.approx(expected.scores["stars"])
 
 
 def test_an_old_task_takes_new_arguments_but_keeps_its_head(tiny):
@@ -297,3 +239,8 @@ def test_a_refused_call_leaves_the_model_as_it_was(make_model):
         eb.train({"new": moods(30), "newer": moods(20)}, model, 1, strategy=eb.PCGrad(main="old"), progress=False)
     assert model.tasks == tasks and model.untrained == set(tasks) and len(model.heads) == len(tasks)
     assert same_weights(snapshot(model), before)
+
+
+def test_thousands_of_classes_get_no_more_dev_rows_than_a_few():
+    rows = [Example(str(number), label=number % 5000) for number in range(15_000)]
+    assert len(held_out({"x": rows})["x"].dev) == 2000

@@ -114,7 +114,9 @@ def test_the_seed_fixes_a_run_and_leaves_the_callers_generator_alone(tiny):
 
 def test_no_row_comes_twice_before_every_row_has_come_once(tiny):
     examples = [Example("cat", label=index) for index in range(10)]
-    feed = Feed("x", eb.Classification(range(10)), examples, None, eb.BertEncoder.from_pretrained(tiny).tokenizer, 0)
+    feed = Feed(
+        "x", eb.Classification(range(10)), eb.data.Splits(examples), eb.BertEncoder.from_pretrained(tiny).tokenizer, 0
+    )
     drawn = [int(item.targets[0]) for count in (3, 9, 1, 17) for item in feed.draw(count)]
     laps = [drawn[start : start + 10] for start in (0, 10, 20)]
     assert all(sorted(lap) == list(range(10)) for lap in laps)
@@ -145,7 +147,9 @@ def test_a_task_can_vary_an_example_at_each_draw(tiny):
         def augment(self, encoded, random):
             return replace(encoded, targets=encoded.targets + random.normal())
 
-    feed = Feed("x", Noisy(), [Example("cat", label=0)], None, eb.BertEncoder.from_pretrained(tiny).tokenizer, 0)
+    feed = Feed(
+        "x", Noisy(), eb.data.Splits([Example("cat", label=0)]), eb.BertEncoder.from_pretrained(tiny).tokenizer, 0
+    )
     assert len({item.targets[0] for count in (2, 2) for item in feed.draw(count)}) == 4
 
 

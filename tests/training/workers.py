@@ -14,7 +14,17 @@ from safetensors.torch import save_file
 import extrabert as eb
 from extrabert import processes
 from extrabert.training.step import compute_gradients
-from tests.support import AtStep, encode, every_strategy, flat_gradient, three_data, three_tasks, train, with_dev
+from tests.support import (
+    AtStep,
+    encode,
+    every_strategy,
+    flat_gradient,
+    three_data,
+    three_tasks,
+    train,
+    unseen,
+    with_dev,
+)
 
 UNEVEN = (11, 5, 1)
 
@@ -43,7 +53,7 @@ def step_gradients(model, **options):
 
 
 def short_fit(model, **options):
-    data = {name: eb.data.Splits(examples, examples[:3]) for name, examples in three_data((40, 16, 3)).items()}
+    data = {name: eb.data.Splits(examples, unseen(examples[:3])) for name, examples in three_data((40, 16, 3)).items()}
     return train(model, data, 2, eb.PCGrad(main="mood"), batch_size=24, **options)
 
 

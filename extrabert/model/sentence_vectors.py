@@ -1,0 +1,163 @@
+"""How a `sentence-transformers` checkpoint makes its vectors: a prompt, a length, pooling, and the layers after it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from extrabert.errors import listing, require, require_choice, require_count
+from extrabert.model import checkpoint
+from extrabert.model.tokenizer import Text, Tokenizer
+from extrabert.model.tokens import Tokens
+from extrabert.storage import Snapshot
+
+_MODULES_FILE = "modules.json"
+# In the order in which their vectors are joined, each with the flag that older checkpoints have for it.
+_POOLINGS = {
+    "cls": "cls_token",
+    "max": "max_tokens",
+    "mean": "mean_tokens",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean": "weightedmean_tokens",
+    "lasttoken": "lasttoken",
+}
+# By their classes' names. The class that a checkpoint names is never imported.
+_LAYERS = {
+    "Normalize": functional.normalize,
+    "Identity": lambda vectors: vectors,
+    "Tanh": functional.tanh,
+    "ReLU": functional.relu,
+    "GELU": functional.gelu,
+    "Sigmoid": functional.sigmoid,
+}
+
+
+@dataclass(frozen=True)
+class SentenceVectors:
+    """The defaults are the mean of the tokens, as for a checkpoint that says nothing.
+
+    Attributes:
+        layers: What follows the pooling: "Linear", a name in `_LAYERS`, or that of a module that cannot be run.
+        weights: The weight and bias of each "Linear", under its position in `layers`.
+        width: How many of the dimensions are kept.
+    """
+
+    poolings: Sequence[str] = ("mean",)
+    layers: Sequence[str] = ()
+    max_length: int | None = None
+    lowercase: bool = False
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    default_prompt: str | None = None
+    pools_prompt: bool = True
+    width: int | None = None
+    weights: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("max_length", "width"):
+            require_count(name, getattr(self, name) or 1)
+        names = [*self.poolings, *self.layers, *self.prompts.values(), self.default_prompt or ""]
+        require(self.poolings and all(isinstance(name, str) for name in names), "A pooling, layer or prompt is wrong.")
+
+    @classmethod
+    def read(cls, files: Snapshot) -> Self | None:
+        """None for a checkpoint that is not from `sentence-transformers`, or that makes no vectors."""
+        if not files.has(_MODULES_FILE):
+            return None
+        with files.parsing(_MODULES_FILE) as stored:
+            modules = [(module["type"].rpartition(".")[2], files.folder / module["path"]) for module in stored]
+            pooling = next(
+                (Snapshot(path).settings("config.json") for kind, path in modules if kind == "Pooling"), None
+            )
+            if pooling is None:
+                return None
+            layers, weights = _read_layers([(kind, Snapshot(path)) for kind, path in modules[1:] if kind != "Pooling"])
+            flagged = [mode for mode, flag in _POOLINGS.items() if pooling.get(f"pooling_mode_{flag}")]
+            modes = pooling.get("pooling_mode") or flagged or "mean"
+            names = sorted(path.name for path in files.folder.glob("sentence_*_config.json"))
+            encoder = files.settings(names[0]) if names else {}
+            overall = files.settings("config_sentence_transformers.json")
+            tokenizer_length = files.settings(checkpoint.TOKENIZER_SETTINGS_FILE).get("model_max_length")
+            return cls(
+                poolings=[modes] if isinstance(modes, str) else modes,
+                layers=layers,
+                max_length=int(encoder.get("max_seq_length") or tokenizer_length or 0) or None,
+                lowercase=bool(encoder.get("do_lower_case")),
+                prompts={name: prompt or "" for name, prompt in (overall.get("prompts") or {}).items()},
+                default_prompt=overall.get("default_prompt_name"),
+                pools_prompt=pooling.get("include_prompt", True),
+                width=overall.get("truncate_dim"),
+                weights=weights,
+            )
+
+    def tokenize(self, texts: Sequence[Text], tokenizer: Tokenizer, prompt_name: str | None) -> list[Tokens]:
+        """Each sequence names the spans that `finish` needs."""
+        unknown = [name for name in self.poolings if name not in _POOLINGS]
+        unknown += [name for name in self.layers if name not in (*_LAYERS, "Linear")]
+        require(not unknown, f"This checkpoint's {listing(unknown)} cannot be run. For plain vectors, give pooling=.")
+        if (prompt_name := prompt_name or self.default_prompt) is not None:
+            require_choice("prompt_name", prompt_name, self.prompts)
+        prompt = "" if prompt_name is None else self.prompts[prompt_name]
+
+        def prepared(text: Text) -> Text:
+            first, *rest = [text] if isinstance(text, str) else text
+            parts = [part.lower() if self.lowercase else part for part in (prompt + first, *rest)]
+            return (parts[0], parts[1]) if rest else parts[0]
+
+        # The prompt's own sequence ends in a special token, which comes only after the text here.
+        skipped = len(tokenizer.encode([prepared("")])[0]) - 1 if prompt and not self.pools_prompt else 0
+        sequences = tokenizer.encode(list(map(prepared, texts)), max_length=self.max_length)
+        return [self._reading(tokens, min(skipped, len(tokens) - 1)) for tokens in sequences]
+
+    def finish(self, rows: Tensor, sequences: Sequence[Tokens]) -> Tensor:
+        """From the encoder's vectors for those spans, on the host, to one vector for each text."""
+        if self._needs_every_token:
+            parts = rows.split([len(tokens.spans) for tokens in sequences])
+            rows = torch.stack([self._pooled(part, len(tokens)) for part, tokens in zip(parts, sequences, strict=True)])
+        for at, layer in enumerate(self.layers):
+            if layer == "Linear":
+                rows = functional.linear(rows, self.weights[f"{at}.weight"], self.weights.get(f"{at}.bias"))
+            else:
+                rows = _LAYERS[layer](rows)
+        return rows[:, : self.width]
+
+    @property
+    def texts_at_a_time(self) -> int:
+        """Few enough that the vectors of their spans fit in memory."""
+        return 256 if self._needs_every_token else 8192
+
+    @property
+    def _needs_every_token(self) -> bool:
+        return list(self.poolings) not in (["cls"], ["mean"])
+
+    def _reading(self, tokens: Tokens, first: int) -> Tokens:
+        if self._needs_every_token:
+            return tokens.reading(range(first, len(tokens)))
+        return replace(tokens, spans=((first, first + 1 if self.poolings[0] == "cls" else len(tokens)),))
+
+    def _pooled(self, rows: Tensor, length: int) -> Tensor:
+        positions = torch.arange(length - len(rows), length) + 1.0
+        pooled = {
+            "cls": rows[0],
+            "max": rows.amax(0),
+            "mean": rows.mean(0),
+            "mean_sqrt_len_tokens": rows.sum(0) / len(rows) ** 0.5,
+            "weightedmean": positions @ rows / positions.sum(),
+            "lasttoken": rows[-1],
+        }
+        return torch.cat([pooled[name] for name in self.poolings])
+
+
+def _read_layers(modules: Sequence[tuple[str, Snapshot]]) -> tuple[list[str], dict[str, Tensor]]:
+    layers, weights = list[str](), dict[str, Tensor]()
+    for kind, files in modules:
+        settings: dict[str, Any] = files.settings("config.json") if kind == "Dense" else {}
+        if kind == "Dense" and not settings.get("use_residual"):
+            for name, tensor in checkpoint.read_weights(files).items():
+                weights[name.replace("linear", str(len(layers)))] = tensor.to(torch.float32, copy=True)
+            layers += ["Linear", settings.get("activation_function", "Tanh").rpartition(".")[2]]
+        elif kind != "Dropout":
+            layers.append(kind)
+    return layers, weights
