@@ -15,8 +15,8 @@ from common import FAMILIES, data_folder, hardware, paper_data, paper_tasks, ran
 from race import race
 
 import extrabert as eb
+from extrabert.auto.detect_kind import detect_task
 from extrabert.data import Example, read
-from extrabert.tasks.inference import infer_task
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def embed(setup, tokenizer):
 
 def kinds(setup, tokenizer):
     for kind, (short, long) in _examples_by_kind().items():
-        task = infer_task([*short, *long], kind, **({"length": 512} if kind == "masked_lm" else {}))
+        task = detect_task([*short, *long], kind, **({"length": 512} if kind == "masked_lm" else {}))
         for title, examples, size in [("short", short, 32), ("long", long, 4 if peers.DEVICE == "cpu" else 32)]:
             batches = sorted_batches(examples, tokenizer, 2 * setup.scale, size)
             sides = {

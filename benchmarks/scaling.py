@@ -7,10 +7,10 @@ import torch
 from common import SMALL, hardware, paper_data, paper_tasks, random_bert_base
 
 import extrabert as eb
-from extrabert import processes
+from extrabert import distributed
 
 
-class Meter(eb.Callback):
+class StepLog(eb.Callback):
     """Counts from the end of the first step, which allocates the optimiser's state."""
 
     def __init__(self):
@@ -34,15 +34,15 @@ def main():
     parser.add_argument("--steps", type=int, default=4)
     options = parser.parse_args()
 
-    data, meter = paper_data(), Meter()
+    data, meter = paper_data(), StepLog()
     encoder = eb.BertEncoder.from_pretrained(SMALL) if options.small else random_bert_base()
     model = eb.MultiTaskModel(encoder, paper_tasks(data))
     for strategy in (eb.Sum(), eb.PCGrad(main="sentiment")):
         trainer = eb.MultiTaskTrainer(model, strategy, callbacks=[meter], progress=False)
         trainer.fit({name: splits.train[:6000] for name, splits in data.items()}, max_steps=options.steps + 1)
-        if processes.is_first():
+        if distributed.is_main():
             print(
-                f"{processes.count()} x ({hardware(model.encoder)}), {type(strategy).__name__}: "
+                f"{distributed.world_size()} x ({hardware(model.encoder)}), {type(strategy).__name__}: "
                 f"{32 * options.steps / meter.seconds:.1f} examples/s, {meter.sent / options.steps / 1e6:.1f} MB a step"
             )
 

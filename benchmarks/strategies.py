@@ -35,7 +35,9 @@ def main():
         def run():
             peak_memory(reset=True)
             for index, step in enumerate(steps):
-                compute_gradients(model, strategies[name], step, index)
+                compute_gradients(
+                    model, strategies[name], [{task: item} for task in step for item in step[task]], index
+                )
                 optimizer.update(0.5)
             peaks[name] = peak_memory()
 

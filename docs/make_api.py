@@ -18,7 +18,7 @@ METHODS = {
     eb.Report: "save_html",
     eb.Strategy: "plan weigh loss_weights reset state_dict load_state_dict",
     eb.Task: "outputs target loss decode score headline is_error fit check expand encode augment build calibrate "
-    "confidence recognises from_examples reading_options stratum describe baseline baseline_answers findings reads "
+    "confidence recognises from_examples reading_options stratum describe baseline baseline_answers findings "
     "served serving_notes",
     eb.TaskHead: "build",
     eb.Callback: "on_start on_step on_record on_end",

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from extrabert import data as data
     from extrabert import heads as heads
+    from extrabert.auto import *  # noqa: F403
+    from extrabert.comparison import *  # noqa: F403
     from extrabert.errors import DivergedError as DivergedError
     from extrabert.errors import ExtrabertError as ExtrabertError
     from extrabert.errors import InputError as InputError
@@ -18,20 +20,26 @@ if TYPE_CHECKING:
     from extrabert.heads import register_head as register_head
     from extrabert.model import *  # noqa: F403
     from extrabert.multitask import *  # noqa: F403
+    from extrabert.reporting import *  # noqa: F403
     from extrabert.tasks import *  # noqa: F403
+    from extrabert.tokenization import *  # noqa: F403
     from extrabert.training import *  # noqa: F403
 
 __version__ = "0.1.0"
 
 _NAMES = {
     "errors": "DivergedError ExtrabertError InputError NotFoundError",
-    "model": "BertConfig BertEncoder TokenVectors Tokenizer Tokens train_tokenizer",
+    "model": "BertConfig BertEncoder TokenVectors",
+    "tokenization": "Tokenizer Tokens train_tokenizer",
     "gradients": "PCGrad Sequential Strategy Sum TorchJD Uncertainty register_strategy",
     "heads": "TaskHead register_head",
     "tasks": "Classification MaskedLM MultiLabel NextSentence QuestionAnswering Regression Tagging "
     "Encoded Task register_task",
     "multitask": "MultiTaskModel Scores",
-    "training": "Callback Comparison JsonLinesLog MultiTaskTrainer Report TensorBoard compare train",
+    "training": "Callback JsonLinesLog MultiTaskTrainer TensorBoard",
+    "reporting": "Report",
+    "auto": "train",
+    "comparison": "Comparison compare",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 _PUBLIC_PACKAGES = ("data", "heads")

@@ -30,7 +30,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def listing(values: Iterable[object], most: int = 20) -> str:
+def quote_list(values: Iterable[object], most: int = 20) -> str:
     """Quote values for a message, cutting a long list short."""
     shown = [quoted(value) for value in islice(values, most + 1)]
     return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)
@@ -48,7 +48,7 @@ def require(condition: object, message: str) -> None:
 
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
-        raise InputError(f"Unknown {what} {quoted(value)}. Choose one of: {listing(choices)}.")
+        raise InputError(f"Unknown {what} {quoted(value)}. Choose one of: {quote_list(choices)}.")
 
 
 def require_count(what: str, value: object, least: int = 1) -> None:
@@ -57,7 +57,7 @@ def require_count(what: str, value: object, least: int = 1) -> None:
 
 
 @contextmanager
-def needing_extra(extra: str) -> Iterator[None]:
+def importing_extra(extra: str) -> Iterator[None]:
     """Turn a failed import of an optional dependency into the command that installs it."""
     try:
         yield

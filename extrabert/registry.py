@@ -3,73 +3,69 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
-from extrabert.errors import InputError, listing, require
+from extrabert.errors import quote_list, require
 
 Base = TypeVar("Base")
 Registered = TypeVar("Registered", bound=type)
 
 
 class Registry(Mapping[str, type[Base]], Generic[Base]):
-    """The registered subclasses of `base`, by name. `kind` is the word in `@eb.register_<kind>`."""
+    """The registered subclasses of `base`, by name. `kind` is the word in `@eb.register_<kind>`.
+
+    A user's class may take a built-in name, so that a new built-in class never breaks their program.
+    """
 
     def __init__(self, kind: str, base: type) -> None:
         self.kind = kind
         self.base = base
-        self._classes: dict[str, type[Base]] = {}
-        self._yielding: dict[str, type[Base]] = {}
+        self.built_in: dict[str, type[Base]] = {}
+        self.custom: dict[str, type[Base]] = {}
 
     def __getitem__(self, name: str) -> type[Base]:
-        return self._classes[name]
+        return (self.built_in | self.custom)[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._classes)
+        return iter(self.built_in | self.custom)
 
     def __len__(self) -> int:
-        return len(self._classes)
+        return len(self.built_in | self.custom)
 
-    def register(self, name: str, *, yielding: bool = False) -> Callable[[Registered], Registered]:
-        """Return a class decorator that registers the class under `name`.
-
-        Users' saved models may already use the name of a built-in class that came after the first release. So such a
-        class is `yielding`: it gives its name up to a user's, and is saved under "extrabert." and its name.
-        """
+    def register(self, name: str) -> Callable[[Registered], Registered]:
+        """Return a class decorator that registers the class under `name`."""
         require(isinstance(name, str), f'Give the {self.kind} a name: @eb.register_{self.kind}("name").')
 
         def add(cls: Registered) -> Registered:
             require(issubclass(cls, self.base), f"{cls.__name__} must be a subclass of eb.{self.base.__name__}.")
-            if yielding:
-                self._yielding[f"extrabert.{name}"] = cls
-                self._classes.setdefault(name, cls)
-                return cls
-            holder = _path(cls if self._yields(name) else self._classes.get(name, cls))
-            # The same class may come twice: a notebook cell that is run again defines it anew.
+            classes = self.built_in if is_built_in(cls) else self.custom
+            # Compared by path, because running a notebook cell again defines its class anew.
+            holder = _path(classes.get(name, cls))
             require(holder == _path(cls), f"The {self.kind} name {name!r} belongs to {holder}. Choose another.")
-            self._classes[name] = cls
+            classes[name] = cls
             return cls
 
         return add
 
-    def find(self, name: str, *, saved: bool = False) -> type[Base]:
-        if name in self._yielding:
-            return self._yielding[name]
-        if name not in self or (saved and self._yields(name)):
-            raise InputError(
-                f"Unknown {self.kind} {name!r}. If it is your own, first import the module that calls "
-                f"@eb.register_{self.kind}({name!r}); on the command line, with --import. Registered: {listing(self)}."
-            )
-        return self[name]
-
-    def name_of(self, instance: Base, *, saved: bool = False) -> str:
-        for name, cls in (self._yielding | self._classes if saved else self._classes | self._yielding).items():
-            if _path(cls) == _path(type(instance)):
-                return name
-        raise InputError(
-            f"The {self.kind} {type(instance).__name__} is not registered, so it could not be saved. "
-            f'Put @eb.register_{self.kind}("a-name") above the class.'
+    def find(self, name: str, among: Mapping[str, type[Base]] | None = None) -> type[Base]:
+        classes = self if among is None else among
+        require(
+            name in classes,
+            f"Unknown {self.kind} {name!r}. If it is your own, first import the module that calls "
+            f"@eb.register_{self.kind}({name!r}). Registered: {quote_list(self)}.",
         )
+        return classes[name]
 
-    def _yields(self, name: str) -> bool:
-        return self.get(name) in self._yielding.values()
+    def name_of(self, instance: Base) -> str:
+        names = [n for n, cls in [*self.built_in.items(), *self.custom.items()] if _path(cls) == _path(type(instance))]
+        require(
+            names,
+            f"The {self.kind} {type(instance).__name__} is not registered, so it could not be saved. "
+            f'Put @eb.register_{self.kind}("a-name") above the class.',
+        )
+        return names[0]
+
+
+def is_built_in(definition: type | Callable[..., object]) -> bool:
+    return definition.__module__.startswith("extrabert.")
 
 
 def _path(cls: type) -> str:

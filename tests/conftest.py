@@ -6,7 +6,7 @@ import torch
 from huggingface_hub import constants
 
 import extrabert as eb
-from extrabert.model.checkpoint import find_checkpoint
+from extrabert.model.checkpoints.files import find_checkpoint
 from tests.support import VOCABULARY, three_tasks
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

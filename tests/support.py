@@ -204,3 +204,7 @@ def run_python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def rows_of(batch):
+    return [{name: item} for name, items in batch.items() for item in items]

@@ -38,8 +38,8 @@ def small_world(tiny, tmp_path, monkeypatch):
     """Every hub name leads to the tiny encoder, and every data set to a few rows."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("extrabert.hub.download", lambda *arguments, **options: tiny)
-    monkeypatch.setattr(HEADS, "_classes", {name: cls for name, cls in HEADS.items() if name != "wide"})
-    monkeypatch.setattr(TASKS, "_classes", dict(TASKS))
+    monkeypatch.setattr(HEADS, "custom", {name: cls for name, cls in HEADS.custom.items() if name != "wide"})
+    monkeypatch.setattr(TASKS, "custom", dict(TASKS.custom))
     pairs = rated_pairs(20)
     duplicates = [Example(*example.texts, label=example.label > 0) for example in pairs]
     for name, examples, labels in [
@@ -69,7 +69,7 @@ def test_a_block_runs(language, code, tmp_path):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/comparing.md"])
 def test_a_pages_commands_run(page, tmp_path, monkeypatch):
-    monkeypatch.setattr("extrabert.training.plan.LEAST_STEPS", 1)
+    monkeypatch.setattr("extrabert.auto.plan.MIN_STEPS", 1)
     workbook = openpyxl.Workbook()
     for row in [("review", "rating"), *((e.text, e.label + 1) for e in rated_pairs(20))]:
         workbook.active.append(row)
@@ -179,7 +179,7 @@ def test_glue(example):
 
 def test_other_data(example, monkeypatch):
     monkeypatch.setattr(eb.data, "glue", lambda name, folder: eb.data.sst5())
-    monkeypatch.setattr("extrabert.training.plan.LEAST_STEPS", 1)
+    monkeypatch.setattr("extrabert.auto.plan.MIN_STEPS", 1)
     for part in ("train", "test"):
         put(f"banking77/{part}.csv", Path("tickets.csv").read_text())
     assert re.search(r"overall, against plain +defaults", example("other_data.py", "."))

@@ -73,7 +73,7 @@ def hub(tmp_path):
             """For each `name@revision`, a line with the files that were fetched or with the error."""
             code = """
                 import sys, time, extrabert as eb
-                from extrabert.model.checkpoint import find_checkpoint
+                from extrabert.model.checkpoints.files import find_checkpoint
                 time.sleep = lambda seconds: None  # The client waits between its tries.
                 for name, _, revision in (given.partition("@") for given in sys.argv[1:]):
                     try:

@@ -4,7 +4,7 @@ from importlib.metadata import version
 import pytest
 
 import extrabert as eb
-from extrabert.errors import needing_extra
+from extrabert.errors import importing_extra
 from tests.support import ROOT, run_python
 
 
@@ -43,5 +43,5 @@ def test_the_api_reference_follows_the_docstrings():
 
 @pytest.mark.parametrize(("extra", "command"), [("xlsx", '"python-calamine>=0.12"'), ("onnx", '"onnx>=1.18" "onnxrun')])
 def test_a_missing_extra_gives_a_command_that_works_in_any_folder(extra, command):
-    with pytest.raises(eb.ExtrabertError, match=f"Run: pip install {command}"), needing_extra(extra):
+    with pytest.raises(eb.ExtrabertError, match=f"Run: pip install {command}"), importing_extra(extra):
         raise ImportError

@@ -9,7 +9,7 @@ import pytest
 import extrabert as eb
 from extrabert.data import Example, Splits
 from extrabert.data.learnt_rows import row_keys
-from tests.support import ROOT, moods
+from tests.support import ROOT, moods, unseen
 from tests.training.test_resume import interrupt
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -107,3 +107,14 @@ def test_a_model_of_format_2(model):
     assert model.encoder.embed(TEXTS).flatten().tolist() == pytest.approx(stored["vectors"], abs=1e-5)
     assert (~learnt_rows(model)).nonzero()[0].tolist() == stored["dev"]
     assert model.provenance["mood"].reading.missing == ("?",) and model.encoder.stored_heads["words"]
+
+
+def test_a_model_of_format_1_scores_a_new_dev_set_beside_its_old_file(model):
+    new = unseen(ROWS[:200])
+    trained = eb.train({"mood": ROWS}, "model-1-held-out", dev={"mood": new}, max_steps=1, progress=False)
+    assert trained.report.tasks["mood"].dev_examples > 170
+
+
+def test_a_training_of_format_1_that_recorded_no_rows_is_not_trusted(model, caplog):
+    assert eb.train({"mood": ROWS}, "model-1", max_steps=1, progress=False).scores is None
+    assert eb.train({"other": ROWS}, "model-1", max_steps=1, progress=False).scores and "no record" in caplog.text

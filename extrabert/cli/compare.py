@@ -8,7 +8,7 @@ import click
 
 from extrabert.cli import console
 from extrabert.cli.train import job_arguments, job_options
-from extrabert.errors import listing, require
+from extrabert.errors import quote_list, require
 
 
 @click.command()
@@ -29,8 +29,9 @@ def compare(files: tuple[str, ...], ways: tuple[str, ...], seeds: int, as_json: 
     own_folder = {"out": options["out"] or "comparison", "overwrite": bool(options["overwrite"])}
     arguments = job_arguments(files, options, {}, own_folder)
 
-    from extrabert import processes, training
+    from extrabert import distributed
     from extrabert.cli.job import build
+    from extrabert.comparison import compare as run_comparison
     from extrabert.gradients import STRATEGIES
 
     own = arguments.pop("strategy", None)
@@ -39,10 +40,10 @@ def compare(files: tuple[str, ...], ways: tuple[str, ...], seeds: int, as_json: 
         name, _, main = way.partition(":")
         strategies[way] = build(STRATEGIES, {"name": name} | ({"main": main} if main else {}))
     unusable = [key for key in ("minutes", "frozen", "callbacks") if arguments.pop(key, None)]
-    require(not unusable, f"A comparison takes no {listing(unusable)}. Leave that out of the TOML file.")
+    require(not unusable, f"A comparison takes no {quote_list(unusable)}. Leave that out of the TOML file.")
     with console.resumable():
-        comparison = training.compare(strategies=strategies or None, seeds=seeds, **arguments)
-    if processes.is_first():
+        comparison = run_comparison(strategies=strategies or None, seeds=seeds, **arguments)
+    if distributed.is_main():
         rows = {"results": comparison.results, "overall": comparison.overall()}
         content = {key: list(map(asdict, part)) for key, part in rows.items()} | {"seconds": comparison.seconds}
         console.show(as_json, content, f"{comparison}\nOpen {Path(arguments['out']) / 'comparison.html'} for a plot.")

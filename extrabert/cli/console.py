@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 from extrabert.errors import ExtrabertError, printable
+from extrabert.log import StderrHandler, showing_progress
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -25,11 +26,15 @@ _KEYWORD = re.compile(
     r"(?<= )(text_pair|text|label_separator|labels|label|format|missing|decimal|encoding|sheet|out|overwrite|resume"
     r"|device|precision|task)="
 )
+_ADVICE = {
+    "first import the module that": "give --import the module that",
+    "load it with eb.MultiTaskModel.from_pretrained": "use --add-to",
+}
 
 
-class _Said(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(with_flags(record.getMessage()))
+class _WithFlags(StderrHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return with_flags(record.getMessage())
 
 
 class Commands(click.Group):
@@ -38,9 +43,7 @@ class Commands(click.Group):
             if isinstance(stream, io.TextIOWrapper):
                 # On Windows a pipe gets the locale's code page, which lacks most scripts.
                 stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
-        logger, handler = logging.getLogger("extrabert"), _Said()
-        logger.addHandler(handler)
-        context.call_on_close(lambda: logger.removeHandler(handler))
+        context.with_resource(showing_progress(True, _WithFlags()))
         try:
             return super().invoke(context)
         except click.UsageError as error:
@@ -65,6 +68,8 @@ def resumable() -> Iterator[None]:
 
 def with_flags(message: str) -> str:
     flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
+    for in_python, as_flag in _ADVICE.items():
+        flagged = flagged.replace(in_python, as_flag)
     return re.sub(r"(--[a-z-]+)=(?:True|(?=[ ,.]))", r"\1", flagged)
 
 

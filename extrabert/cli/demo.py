@@ -22,8 +22,8 @@ _QUESTIONS: dict[str, list[str | tuple[str, str]]] = {
 @console.json_option
 def demo(out: str, overwrite: bool, as_json: bool) -> None:
     """Train a small model on three toy tasks, in under a minute."""
-    from extrabert.data.toy import toy_data
-    from extrabert.training import train
+    from extrabert.auto import train
+    from extrabert.data.datasets.toy import toy_data
 
     console.say(_TOY)
     tasks = {"similarity": "regression"}

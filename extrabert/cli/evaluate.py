@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from extrabert.cli import console
-from extrabert.errors import InputError, listing, require
+from extrabert.errors import InputError, quote_list, require
 
 if TYPE_CHECKING:
     from extrabert.data import Split
@@ -58,20 +58,20 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
 
 def _by_label_column(model: "MultiTaskModel", file: str, reading: dict[str, Any]) -> list[str]:
     """The tasks that were trained on a column of labels that this file has."""
-    from extrabert.data.columns import layout_for
-    from extrabert.data.sources import open_table
-    from extrabert.data.table import bare
+    from extrabert.data.cells import alphanumeric
+    from extrabert.data.formats.opening import open_table
+    from extrabert.data.tables.columns import layout_for
 
-    header = {bare(str(reading["label"]))} if "label" in reading else set()
+    header = {alphanumeric(str(reading["label"]))} if "label" in reading else set()
     layout = layout_for(
         reading.get("text"), like=[each.reading for each in model.provenance.values()], format=reading.get("format")
     )
     # A pipe can be read only once. What is wrong with a file is told when it is read for a task.
     if Path(file).is_file() and not header:
         with suppress(InputError), open_table(file, layout, reading.get("encoding"), reading.get("sheet")) as table:
-            header = set(map(bare, table.header))
+            header = set(map(alphanumeric, table.header))
     labels = {name: columns["label"] for name, columns in model.columns.items() if "label" in columns}
-    return [name for name, label in labels.items() if bare(label) in header]
+    return [name for name, label in labels.items() if alphanumeric(label) in header]
 
 
 def _fitting_task(
@@ -102,5 +102,5 @@ def _fitting_task(
     # Any text fits a task that needs no labels.
     fitting = {name: split for name, split in fitting.items() if model.tasks[name].needs_labels} or fitting
     names = [name for name in likely if name in fitting] or list(fitting)
-    require(len(names) == 1, f"{file} could be for any of {listing(names)}. Name its task with --task.")
+    require(len(names) == 1, f"{file} could be for any of {quote_list(names)}. Name its task with --task.")
     return names[0], fitting[names[0]]

@@ -53,10 +53,10 @@ def _data(file: str, options: dict[str, Any]) -> tuple[dict[str, Any], str]:
     from extrabert.data import read
 
     examples = read(console.source_of(file), **options)
-    from extrabert.tasks.inference import infer_task
+    from extrabert.auto.detect_kind import detect_task
 
     try:
-        task = infer_task(examples, **examples.task).describe()
+        task = detect_task(examples, **examples.task).describe()
     except InputError as error:
         task = f"none, because {console.with_flags(str(error))}"
     labels = (label for e in examples for label in (e.label if isinstance(e.label, list) else [e.label]))

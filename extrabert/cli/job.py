@@ -8,7 +8,7 @@ from typing import Any
 
 from extrabert.cli import console
 from extrabert.data import read
-from extrabert.data.sources import read_text
+from extrabert.data.formats.opening import read_text
 from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.registry import Registry
 

@@ -10,8 +10,8 @@ from extrabert.cli import console
 from extrabert.errors import InputError, require
 
 if TYPE_CHECKING:
-    from extrabert.data.columns import Columns
-    from extrabert.data.table import Table
+    from extrabert.data.tables.columns import Columns
+    from extrabert.data.tables.table import Table
     from extrabert.multitask import MultiTaskModel
 
 _ROWS_AT_A_TIME = 1000
@@ -56,8 +56,8 @@ def predict(
     """
     from tqdm import tqdm
 
-    from extrabert.data.columns import layout_for
-    from extrabert.data.sources import open_table
+    from extrabert.data.formats.opening import open_table
+    from extrabert.data.tables.columns import layout_for
     from extrabert.data.writer import table_writer
     from extrabert.multitask import MultiTaskModel
 
@@ -82,7 +82,7 @@ def _tasks_by_columns(
     model: "MultiTaskModel", asked: Sequence[str], table: "Table", text: str | int | None, text_pair: str | int | None
 ) -> dict["Columns", list[str]]:
     """Each task reads the columns that it was trained on, if the table has them, and else the obvious ones."""
-    from extrabert.data.columns import choose_columns
+    from extrabert.data.tables.columns import choose_columns
 
     found: dict[Columns, list[str]] = {}
     problems = []
@@ -115,17 +115,20 @@ def _answered(
     model: "MultiTaskModel", tasks_by_columns: dict["Columns", list[str]], table: "Table"
 ) -> Iterator[list[tuple[list[Any], dict[str, Any]]]]:
     """Each row's cells and the columns to add to it, some rows at a time."""
-    from extrabert.data.example import in_chunks
-    from extrabert.model.tokens import report_cut_texts
+    from extrabert.data.example import Example, chunked
     from extrabert.multitask.examples import check_examples
+    from extrabert.tokenization.tokens import report_cut_texts
 
     first_blank, blank_rows, every_row, cut = None, 0, 0, Counter[str]()
-    for rows in in_chunks(table.rows, _ROWS_AT_A_TIME):
+    for rows in chunked(table.rows, _ROWS_AT_A_TIME):
         added: list[dict[str, Any]] = [{} for _ in rows]
         blank: set[int] = set()
         for columns, tasks in tasks_by_columns.items():
-            as_is = any(model.tasks[task].counts_characters for task in tasks)
-            examples = [columns.example(table, row, as_is=as_is) for row in rows]
+            keep_spaces = any(model.tasks[task].counts_characters for task in tasks)
+            examples = [
+                Example(*columns.texts(table, number, cells, (keep_spaces, keep_spaces)), origin=table.place(number))
+                for number, cells in rows
+            ]
             without_text = {at for at, example in enumerate(examples) if not "".join(example.texts).strip()}
             blank |= without_text
             checked = check_examples({task: model.tasks[task] for task in tasks}, examples, "predict")

@@ -68,11 +68,11 @@ def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """
     arguments = job_arguments(files, options, {"out": "model"}, {})
 
-    from extrabert import processes, training
+    from extrabert import auto, distributed
 
     with console.resumable():
-        model = training.train(**arguments)
-    if processes.is_first():
+        model = auto.train(**arguments)
+    if distributed.is_main():
         _show_result(model, Path(arguments["out"]), as_json)
 
 

@@ -1,8 +1,8 @@
 """Examples, readers for users' files, and loaders for named data sets."""
 
+from extrabert.data.datasets.glue_tasks import glue
+from extrabert.data.datasets.paper import cfimdb, quora, snli, snli_similarity, sst5, stsb
 from extrabert.data.example import Example
-from extrabert.data.glue_tasks import glue
-from extrabert.data.named import cfimdb, quora, snli, snli_similarity, sst5, stsb
 from extrabert.data.reader import read
 from extrabert.data.reading import Reading
 from extrabert.data.splits import Split, Splits

@@ -91,7 +91,7 @@ def as_examples(inputs: Iterable[Input], *, words: bool = False) -> Iterator[Exa
         yield example
 
 
-def in_chunks(items: Iterable[Item], size: int = 8192) -> Iterator[list[Item]]:
+def chunked(items: Iterable[Item], size: int = 8192) -> Iterator[list[Item]]:
     """Take a long input a piece at a time, so that memory does not grow with it."""
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):

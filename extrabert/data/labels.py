@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from extrabert.data.cells import as_text, normalise
 from extrabert.data.example import Example
-from extrabert.data.table import as_text, fold
-from extrabert.errors import InputError, listing, quoted
+from extrabert.errors import InputError, quote_list, quoted
 
+ENTITY_TAG = re.compile(r"O|[BIESLU]-.+|[BI]")
 _BOOLEANS = {"true": True, "false": False}
+MARKS = {"0": False, "1": True, **_BOOLEANS}
 _NOT_AVAILABLE = re.compile(r"#?n[./]?a\.?|<na>|nan|null|\?+|--+|[\u2013\u2014]|#(div/0|value|ref|num|null)!|#name\?")
 
 
@@ -32,20 +34,20 @@ def label_key(label: Any) -> Any:
 
 def looks_numeric(spelling: str) -> bool:
     """Whether it is a number, perhaps with a currency or percent sign."""
-    return any(pattern.fullmatch(fold(spelling).strip("%$€£¥ ")) for pattern in _NUMBERS.values())
+    return any(pattern.fullmatch(normalise(spelling).strip("%$€£¥ ")) for pattern in _NUMBERS.values())
 
 
 def not_available(counts: Mapping[str, int]) -> list[str]:
     """The spellings, such as N/A, that mean "no label" because all the others are numbers."""
-    marks = [spelling for spelling in counts if _NOT_AVAILABLE.fullmatch(fold(spelling))]
+    marks = [spelling for spelling in counts if _NOT_AVAILABLE.fullmatch(normalise(spelling))]
     # Python writes a missing value as None. Where many rows have it, it is more likely the lowest level of a scale.
-    marks += [s for s in counts if fold(s) == "none" and counts[s] < sum(counts.values()) / 5]
+    marks += [s for s in counts if normalise(s) == "none" and counts[s] < sum(counts.values()) / 5]
     numbers = counts.keys() - {"", "-", *marks}
     return marks if marks and len(numbers) > 1 and all(map(looks_numeric, numbers)) else []
 
 
 def fit_decimal_mark(spellings: Iterable[str], mark: str) -> bool:
-    return all(_NUMBERS[mark].fullmatch(fold(spelling)) for spelling in spellings)
+    return all(_NUMBERS[mark].fullmatch(normalise(spelling)) for spelling in spellings)
 
 
 def in_given_order(labels: Collection[Any]) -> list[Any]:
@@ -55,14 +57,14 @@ def in_given_order(labels: Collection[Any]) -> list[Any]:
 
 def is_total(text: str, spelling: str) -> bool:
     """Whether a sheet's last row only adds up its column."""
-    return re.fullmatch(r"(grand )?totals?:?|sum:?", fold(text)) is not None and looks_numeric(spelling)
+    return re.fullmatch(r"(grand )?totals?:?|sum:?", normalise(text)) is not None and looks_numeric(spelling)
 
 
 def interpret(
     counts: Mapping[str, int],
     known: Mapping[str, float],
     decimal: str | None,
-    usual_decimal: str | None,
+    point_is_usual: bool,
     place: Callable[[str], str],
 ) -> dict[str, Any]:
     """Map each spelling to a number or a boolean if all are such, and else to the commonest of its like.
@@ -70,37 +72,66 @@ def interpret(
     `known` has the cells that the file stores as numbers, to which no decimal mark applies.
     """
     typed = [spelling for spelling in counts if spelling not in known]
-    numbers = _as_numbers(typed, decimal, usual_decimal, place)
+    numbers = _as_numbers(typed, decimal, point_is_usual, place)
     if len(numbers) == len(typed):
         numbers |= {spelling: known[spelling] for spelling in counts if spelling in known}
         whole = all(float(number).is_integer() for number in numbers.values())
         return {spelling: int(number) if whole else float(number) for spelling, number in numbers.items()}
-    if all(fold(spelling) in _BOOLEANS for spelling in counts):
-        return {spelling: _BOOLEANS[fold(spelling)] for spelling in counts}
+    if all(normalise(spelling) in _BOOLEANS for spelling in counts):
+        return {spelling: _BOOLEANS[normalise(spelling)] for spelling in counts}
     commonest: dict[str, str] = {}
     for spelling, _ in Counter(counts).most_common():
         commonest.setdefault(_plain(spelling), spelling)
     return {spelling: commonest[_plain(spelling)] for spelling in counts}
 
 
-def match(spellings: Collection[str], labels: Collection[Any], place: Callable[[str], str]) -> dict[str, Any]:
-    """Map each spelling to the user's label: the one written just so, or else the only one like it."""
-    exact = {as_text(label): label for label in labels}
-    alike = defaultdict(list)
-    for label in labels:
-        alike[label_key(label)].append(label)
+def match(
+    spellings: Collection[str], labels: Collection[Any], place: Callable[[str], str], *, by_position: bool = False
+) -> dict[str, Any]:
+    """Map each spelling to one of the user's labels: the one that is written the same, or else the only similar one.
+
+    With `by_position`, a number is an index into the labels, unless those are numbers themselves.
+    """
+    names = in_given_order(labels)
+    exact, similar = {as_text(label): label for label in names}, defaultdict(list)
+    for label in names:
+        similar[label_key(label)].append(label)
+    by_position = by_position and not any(map(looks_numeric, exact))
     matched = {}
     for spelling in spellings:
-        fitting = [exact[spelling]] if spelling in exact else alike[label_key(spelling)]
-        if not fitting and _NUMBERS[","].fullmatch(spelling):
-            fitting = alike[_number(spelling, ",")]
+        fitting = [exact[spelling]] if spelling in exact else similar[label_key(spelling)]
+        if by_position and spelling.isdecimal() and int(spelling) < len(names):
+            if isinstance(labels, set | frozenset):
+                raise InputError(
+                    f"{place(spelling)}: its labels are numbers, and nothing says which is which of "
+                    f"{quote_list(names)}. Give the names in the order of the file's numbers with labels=."
+                )
+            fitting = [names[int(spelling)]]
+        elif not fitting and _NUMBERS[","].fullmatch(spelling):
+            fitting = similar[_number(spelling, ",")]
         if len(fitting) != 1:
             raise InputError(
                 f"{place(spelling)}: the label {quoted(spelling)} is not among these: "
-                f"{listing(sorted(labels, key=str))}. Correct it, or leave such rows out with missing=."
+                f"{quote_list(sorted(labels, key=str))}. Correct it, or leave such rows out with missing=."
             )
         matched[spelling] = fitting[0]
     return matched
+
+
+def are_multi_hot(rows: Collection[Collection[Any]], width: int | None = None) -> bool:
+    """Whether rows hold a 0 or 1 for each label, and are not lists of the labels 0 and 1.
+
+    They do if some row repeats a mark, or if every row is `width` long.
+    """
+    if not all(normalise(as_text(mark)) in MARKS for row in rows for mark in row):
+        return False
+    return any(len(set(row)) < len(row) for row in rows) or all(len(row) == width for row in rows)
+
+
+def mostly_entity_tags(counts: Mapping[Any, int]) -> bool:
+    """Whether tags such as B-person outnumber those that fit no entity scheme."""
+    fitting = {tag: count for tag, count in counts.items() if ENTITY_TAG.fullmatch(str(tag))}
+    return sum(count for tag, count in fitting.items() if "-" in tag) > sum(counts.values()) - sum(fitting.values())
 
 
 def merges(label_of: Mapping[str, Any]) -> list[str]:
@@ -108,13 +139,13 @@ def merges(label_of: Mapping[str, Any]) -> list[str]:
     spellings = defaultdict(list)
     for spelling, label in label_of.items():
         spellings[label].append(spelling)
-    merged = [f"{listing(alike)} as {quoted(label)}" for label, alike in spellings.items() if len(alike) > 1]
+    merged = [f"{quote_list(alike)} as {quoted(label)}" for label, alike in spellings.items() if len(alike) > 1]
     # Scores written with more or fewer zeros are many and dull.
     most = 3 if any(isinstance(label, float) for label in spellings) else len(merged)
     return merged if len(merged) <= most else [*merged[:most], f"and {len(merged) - most} more"]
 
 
-def respelled(examples: Iterable[Example], like: Iterable[Example]) -> list[Example]:
+def match_spellings(examples: Iterable[Example], like: Iterable[Example]) -> list[Example]:
     """Spell each label as the other examples do. Spellings that either side keeps apart stay as they are."""
     examples = list(examples)
     ours, theirs = _spellings(examples), _spellings(like)
@@ -153,17 +184,17 @@ def joined(spellings: Collection[str]) -> str | None:
 
 def _plain(spelling: str) -> str:
     """A word's closing full stop is a slip of the hand."""
-    return re.sub(r"(?<=[^\W\d])\.$", "", fold(spelling))
+    return re.sub(r"(?<=[^\W\d])\.$", "", normalise(spelling))
 
 
 def _as_numbers(
-    spellings: Collection[str], decimal: str | None, usual_decimal: str | None, place: Callable[[str], str]
+    spellings: Collection[str], decimal: str | None, point_is_usual: bool, place: Callable[[str], str]
 ) -> dict[str, float]:
-    """Read a column with the decimal mark that fits all of it. `usual_decimal` settles 1.234, but never 1,234."""
+    """Read a column with the decimal mark that fits all of it. `point_is_usual` settles 1.234, but never 1,234."""
     marks = [mark for mark in (decimal or ".,") if fit_decimal_mark(spellings, mark)]
     if len(marks) == 2:
         doubtful = next((spelling for spelling in spellings if "," in spelling or "." in spelling), None)
-        if doubtful is not None and ("," in doubtful or usual_decimal is None):
+        if doubtful is not None and ("," in doubtful or not point_is_usual):
             raise InputError(
                 f"{place(doubtful)}: the label {doubtful} could be {_number(doubtful, '.')} or "
                 f"{_number(doubtful, ',')}. Say which mark starts the decimals with decimal='.' or decimal=','."
@@ -172,5 +203,5 @@ def _as_numbers(
 
 
 def _number(spelling: str, decimal: str) -> float:
-    plain = re.sub(rf"[^-+0-9eE{decimal}]", "", fold(spelling).replace("\u2212", "-")).replace(decimal, ".")
+    plain = re.sub(rf"[^-+0-9eE{decimal}]", "", normalise(spelling).replace("\u2212", "-")).replace(decimal, ".")
     return int(plain) if plain.lstrip("+-").isdigit() else float(plain)

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from extrabert.data.cells import alphanumeric
 from extrabert.data.example import Example
-from extrabert.data.table import bare
 
 Keys = NDArray[np.uint64]
 
@@ -22,10 +22,10 @@ _DEV_ROWS_PER_SALT = 4
 _CHARACTERS_COMPARED = 10_000
 
 
-def normalised(text: str) -> str:
+def comparison_form(text: str) -> str:
     """What a text shares with its copies in another case, spacing or punctuation."""
     start = text[:_CHARACTERS_COMPARED]
-    return bare(start) or start
+    return alphanumeric(start) or start
 
 
 def key_of(*parts: str) -> int:
@@ -40,7 +40,7 @@ def row_keys(examples: Iterable[Example], *, labelled: bool, with_sides: bool = 
     """
     keys = []
     for example in examples:
-        texts = sorted(set(map(normalised, example.texts)))
+        texts = sorted(set(map(comparison_form, example.texts)))
         keys.append(key_of(*texts))
         if with_sides and len(texts) > 1:
             keys += map(key_of, texts)
@@ -98,12 +98,14 @@ class LearntRows:
 
     Attributes:
         sketches, plain_sketches: Of rows that were learnt with their labels, and without.
+        unrecorded_tasks: Tasks that were trained with no sketch, by another library or in format 1.
         old_dev: A model of format 1 has no sketch, but lists the CRC32s of its dev rows. They are never saved again.
         old_dev_sketch: What is saved in their place. It can show that a file is the old one, but not its dev rows.
     """
 
     sketches: tuple[Sketch, ...] = ()
     plain_sketches: tuple[Sketch, ...] = ()
+    unrecorded_tasks: frozenset[str] = frozenset()
     old_dev: frozenset[int] = frozenset()
     old_dev_sketch: Sketch | None = None
 
@@ -114,7 +116,7 @@ class LearntRows:
                 found |= sketch.matches(keys) & (keys % 2 == last_bit)
         return found
 
-    def surely_includes(self, keys: Keys) -> int:
+    def estimate_learnt(self, keys: Keys) -> int:
         """About how many of these rows were learnt, or 0 if chance could explain their matches."""
         keys = np.unique(keys)
         sketches = self.sketches if keys.size and keys[0] % 2 else self.plain_sketches
@@ -126,6 +128,12 @@ class LearntRows:
             [Sketch.of(part, dev_keys)] if len(part) else [] for part in (new[new % 2 == 0], new[new % 2 == 1])
         )
         return replace(self, sketches=(*self.sketches, *labelled), plain_sketches=(*self.plain_sketches, *plain))
+
+    def merged(self, other: Self) -> Self:
+        sketches, plain_sketches = self.sketches + other.sketches, self.plain_sketches + other.plain_sketches
+        return replace(
+            self, sketches=tuple(dict.fromkeys(sketches)), plain_sketches=tuple(dict.fromkeys(plain_sketches))
+        )
 
     @property
     def is_from_format_1(self) -> bool:
@@ -154,6 +162,7 @@ class LearntRows:
         return {
             "sketches": [sketch.to_json() for sketch in self.sketches],
             "plain_sketches": [sketch.to_json() for sketch in self.plain_sketches],
+            "unrecorded_tasks": sorted(self.unrecorded_tasks),
             "old_dev": old_dev and old_dev.to_json(),
         }
 
@@ -161,7 +170,7 @@ class LearntRows:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         old_dev = None if stored["old_dev"] is None else Sketch.from_json(stored["old_dev"])
         labelled, plain = (tuple(map(Sketch.from_json, stored[name])) for name in ("sketches", "plain_sketches"))
-        return cls(labelled, plain, old_dev_sketch=old_dev)
+        return cls(labelled, plain, frozenset(map(str, stored["unrecorded_tasks"])), old_dev_sketch=old_dev)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds no more than a saved model does."""
@@ -178,4 +187,4 @@ def _beyond_chance(matches: int, rows: int, sketches: int) -> int:
 
 
 def _checksum(example: Example) -> int:
-    return zlib.crc32("\n".join(bare(text) or text for text in example.texts).encode())
+    return zlib.crc32("\n".join(alphanumeric(text) or text for text in example.texts).encode())

@@ -14,7 +14,7 @@ NESTING = 100
 CLASSES = 10_000
 
 
-def most_unpacked_bytes(file: IO[bytes]) -> int:
+def max_unpacked_bytes(file: IO[bytes]) -> int:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     return min(UNPACKED_BYTES, max(BYTES_AT_ANY_RATIO, COMPRESSION_RATIO * size))

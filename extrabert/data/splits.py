@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 from extrabert.data.example import Example
-from extrabert.data.labels import classes_of, label_key, respelled
+from extrabert.data.labels import classes_of, label_key, match_spellings
 from extrabert.data.reading import Reading
 
 
@@ -60,7 +60,7 @@ class Split(Sequence[Example]):
         notes, task = self.notes + added.notes, self.task or added.task
         # Reading merges the spellings of a label within one file, so two files may still differ.
         has_classes = self.columns and added.columns and task.get("kind") != "question_answering"
-        more = respelled(added, like=self) if has_classes else added
+        more = match_spellings(added, like=self) if has_classes else added
         if "labels" in task:
             # The other file may have classes that the first one's list lacks.
             task = task | {"labels": _with_others(task["labels"], [*self, *more])}

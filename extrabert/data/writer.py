@@ -11,10 +11,11 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from extrabert.atomic import replacing_file
+from extrabert.data.cells import as_text
 from extrabert.data.labels import looks_numeric
-from extrabert.data.table import RecordCells, Table, WrittenNumber, as_text
+from extrabert.data.tables.table import RecordCells, Table, WrittenNumber
 from extrabert.errors import InputError, printable, require
+from extrabert.storage.atomic import replacing_file
 
 Rows = Sequence[tuple[list[Any], dict[str, Any]]]
 """Each row's own cells, and the values to add by their columns' names."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from extrabert.errors import InputError, needing_extra, require, require_choice
+from extrabert.errors import InputError, importing_extra, require, require_choice
 from extrabert.gradients.strategy import Strategy, register_strategy
 
 
@@ -30,7 +30,7 @@ class TorchJD(Strategy):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        with needing_extra("torchjd"):
+        with importing_extra("torchjd"):
             from torchjd import aggregation
 
             template: Any = self.weighting

@@ -12,7 +12,7 @@ from extrabert.heads.head import TaskHead, register_head, require_rate
 from extrabert.model.config import ACTIVATIONS
 
 
-@register_head("dense", yielding=True)
+@register_head("dense")
 @dataclass(frozen=True)
 class Dense(TaskHead):
     """A linear layer as wide as the encoder and an activation; then dropout and the output layer.

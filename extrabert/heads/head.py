@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self, cast
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from extrabert.errors import require, require_choice
-from extrabert.model.features import POOLINGS, Pooling
+from extrabert.model.vectors import POOLINGS, Pooling
 from extrabert.registry import Registry
 
 
@@ -19,6 +20,24 @@ def unless_checkpoint_says(pooling: Pooling) -> Pooling:
     return cast(Pooling, _Default(pooling))
 
 
+@dataclass(frozen=True)
+class Boundaries:
+    """Which example each of a head's input rows belongs to.
+
+    >>> Boundaries(torch.tensor([0, 0, 1]), examples=2).mean(torch.tensor([[1.0], [3.0], [5.0]])).tolist()
+    [[2.0], [5.0]]
+    """
+
+    example_of_row: Tensor
+    examples: int
+
+    def mean(self, rows: Tensor) -> Tensor:
+        """One row for each example: the mean of its own."""
+        zeros = rows.new_zeros(self.examples, rows.shape[1])
+        counts = zeros[:, :1].index_add(0, self.example_of_row, torch.ones_like(rows[:, :1]))
+        return zeros.index_add(0, self.example_of_row, rows) / counts.clamp(min=1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskHead(ABC):
     """A recipe for a task's own layers. It holds no weights, and is saved as its registered name and its fields.
@@ -27,10 +46,13 @@ class TaskHead(ABC):
         pooling: The sentence vector that the head reads: the "first" token's, BERT's "pooler" or the "mean" of all.
             On a checkpoint from `sentence-transformers`, the default is the one that it was trained for.
         siamese: Set this on a subclass to have a pair's texts encoded apart instead of as one joint sequence.
+        sees_boundaries: Set this on a subclass whose module takes `Boundaries` as a second argument, to pool the
+            windows of a long text or to compare an example's tokens.
     """
 
     pooling: Pooling = field(default=unless_checkpoint_says("first"))
     siamese: ClassVar[bool] = False
+    sees_boundaries: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_choice("pooling", self.pooling, POOLINGS)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from extrabert.errors import require, require_choice, require_count
 from extrabert.heads.head import TaskHead, register_head, require_rate, unless_checkpoint_says
 from extrabert.heads.mlp import MLP
-from extrabert.model.features import Pooling
+from extrabert.model.vectors import Pooling
 
 _VECTOR_FEATURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "u": lambda u, v: u,

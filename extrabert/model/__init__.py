@@ -1,10 +1,7 @@
-"""The encoder: configuration, tokenizer, packed batches, layers and checkpoints."""
+"""The encoder. `bert.py` is the network, and `encoder.py` adds the tokenizer, loading and saving."""
 
 from extrabert.model.config import BertConfig
 from extrabert.model.encoder import BertEncoder
-from extrabert.model.features import TokenVectors
-from extrabert.model.new_vocabulary import train_tokenizer
-from extrabert.model.tokenizer import Tokenizer
-from extrabert.model.tokens import Tokens
+from extrabert.model.vectors import TokenVectors
 
-__all__ = ["BertConfig", "BertEncoder", "TokenVectors", "Tokenizer", "Tokens", "train_tokenizer"]
+__all__ = ["BertConfig", "BertEncoder", "TokenVectors"]

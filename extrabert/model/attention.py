@@ -1,9 +1,8 @@
 """Attention over packed tokens: the only code that sees where one sequence ends and the next begins.
 
-An `Attention` is planned once for a batch, from the sequences' lengths, and serves many layers. It takes Q, K and V as
-one tensor of shape (tokens, 3, heads, head size). When it is planned for fewer queries, it takes K and V as
-(tokens, 2, heads, head size), and Q apart as (queries, heads, head size). It returns a row for each query.
-With a `reach`, which needs all queries, a token sees only those at most that far from it.
+An `Attention` is planned once for a batch, from its sequences' lengths, and serves every layer. It takes Q, K and V as
+one tensor of shape (tokens, 3, heads, head size), a dropout rate and a window, and returns (tokens, heads, head size).
+With a window, a token attends only to those at most that far from it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,139 +12,126 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from extrabert.model.block_attention import attend_in_block, attend_on_accelerator
-from extrabert.model.hardware import HOST, to_device
+from extrabert.model.hardware import to_device
 
+Attention = Callable[..., Tensor]
 Lengths = NDArray[np.int64]
+
+# Finite, because a padding token may have no real token in its window, and -inf would then give NaN.
+MASKED = -3e4
 # CUDA's attention kernels launch a row of their grid for each head of each sequence.
-_MOST_GRID_ROWS = 65535
+_MAX_GRID_ROWS = 65535
+# From the H100 on, torch prefers cuDNN, which takes 60 ms or more to plan each new shape. Packed batches have hundreds.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_QUERIES_PER_CALL = 1024
+
+
+class BlockAttention:
+    """Gathers sequences of similar length into a few padded blocks, and calls torch's attention on each."""
+
+    def __init__(self, lengths: Lengths, heads: int, device: torch.device) -> None:
+        groups = group_by_length(lengths, max_padding=4096, max_sequences=_MAX_GRID_ROWS // heads)
+        self.blocks = Blocks(lengths, list(groups), device)
+
+    def __call__(self, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
+        outputs = []
+        for block, bias in zip(self.blocks.gather(qkv), self.blocks.biases, strict=True):
+            parts = block.permute(2, 0, 3, 1, 4).unbind()
+            bias = None if bias is None else bias[:, None]
+            outputs.append(in_window(_attend, parts, bias, dropout_rate, window, _QUERIES_PER_CALL).transpose(1, 2))
+        return self.blocks.scatter(outputs)
 
 
 class FlashAttention:
-    """CUDA's variable-length kernel, which reads the packed rows where they lie."""
+    """CUDA's variable-length kernel, which reads the packed tokens where they are."""
 
-    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
-        both = (lengths if queries is None else queries, lengths)
-        self.offsets = [to_device(np.append(0, counts.cumsum()).astype(np.int32), device) for counts in both]
-        self.longest = [int(counts.max()) for counts in both]
+    def __init__(self, lengths: Lengths, heads: int, device: torch.device) -> None:
+        self.offsets = to_device(np.append(0, lengths.cumsum()).astype(np.int32), device)
+        self.longest = int(lengths.max())
 
-    def __call__(
-        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
-    ) -> Tensor:
-        parts = fused.unbind(1) if query is None else (query, *fused.unbind(1))
+    def __call__(self, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
         # The public `varlen_attn` calls this operator too, but with dropout fixed at zero.
         flash = torch.ops.aten._flash_attention_forward.default
-        window = {"window_size_left": reach, "window_size_right": reach}
-        return flash(*parts, *self.offsets, *self.longest, dropout_rate, False, False, **window)[0]
+        sizes = self.offsets, self.offsets, self.longest, self.longest
+        return flash(
+            *qkv.unbind(1), *sizes, dropout_rate, False, False, window_size_left=window, window_size_right=window
+        )[0]
 
 
-class PaddedAttention:
-    """For a CPU: sequences of similar length are gathered into small padded blocks, with a matrix for each head."""
-
-    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
-        groups = list(_similar_lengths(lengths, 96, len(lengths)))
-        self.fused = _Blocks(lengths, groups, 3 if queries is None else 2, heads, device)
-        self.query = _Blocks(lengths if queries is None else queries, groups, 1, heads, device)
-        self.biases = [None if real.all() else to_device(_bias(real, heads), device) for real in self.fused.real]
-
-    def __call__(
-        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
-    ) -> Tensor:
-        parts = self.fused.gather(fused) if query is None else [*self.query.gather(query), *self.fused.gather(fused)]
-        blocks = zip(*parts, self.biases, strict=True)
-        outputs = [attend_in_block(q, k, v, bias, dropout_rate, reach) for q, k, v, bias in blocks]
-        return self.query.scatter(outputs).unflatten(0, (-1, fused.shape[2]))
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout_rate: float) -> Tensor:
+    with sdpa_kernel(_BACKENDS):
+        mask = None if bias is None else bias.to(query.dtype)
+        return functional.scaled_dot_product_attention(query, key, value, mask, dropout_rate)
 
 
-class AcceleratorAttention:
-    """For a GPU: a few large padded blocks. Fused kernels read any layout, so the host plans only where tokens go."""
+def in_window(
+    attend: Attention, qkv: Sequence[Tensor], bias: Tensor | None, dropout_rate: float, window: int | None, size: int
+) -> Tensor:
+    """Call `attend` on `size` queries at a time with only the keys near them, so the cost is linear in the length."""
+    query, key, value = qkv
+    length = key.shape[-2]
+    if window is None or length <= window + 1:
+        return attend(query, key, value, bias, dropout_rate)
+    bias = torch.zeros(*[1] * (key.ndim - 1), length, device=key.device) if bias is None else bias.clamp(min=MASKED)
 
-    def __init__(self, lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None) -> None:
-        groups = list(_similar_lengths(lengths, 4096, _MOST_GRID_ROWS // heads))
-        self.fused = _Blocks(lengths, groups, 1, 1, device)
-        self.query = self.fused if queries is None else _Blocks(queries, groups, 1, 1, device)
-        self.biases = [None if real.all() else to_device(_bias(real, 1)[:, None], device) for real in self.fused.real]
+    def banded(bias: Tensor, queries: int, first_query: int) -> Tensor:
+        near = torch.ones(queries, bias.shape[-1], dtype=torch.bool, device=key.device)
+        return bias.where(near.triu_(first_query - window).tril_(first_query + window), MASKED)
 
-    def __call__(
-        self, fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None
-    ) -> Tensor:
-        heads = fused.shape[2:]
-        [blocks] = self.fused.gather(fused.flatten(1))
-        parts = [block.unflatten(2, (-1, *heads)).permute(2, 0, 3, 1, 4).unbind() for block in blocks]
-        if query is not None:
-            [blocks] = self.query.gather(query.flatten(1))
-            parts = [(q.unflatten(2, heads).transpose(1, 2), *kv) for q, kv in zip(blocks, parts, strict=True)]
-        outputs = [
-            attend_on_accelerator(q, k, v, bias, dropout_rate, reach).transpose(1, 2)
-            for (q, k, v), bias in zip(parts, self.biases, strict=True)
-        ]
-        return self.query.scatter(outputs)
-
-
-def attend_alone(fused: Tensor, dropout_rate: float, query: Tensor | None = None, reach: int | None = None) -> Tensor:
-    """A single sequence is its own block, which spares a server's one request all planning and copying."""
-    *own_query, key, value = fused.permute(1, 2, 0, 3)
-    query = own_query[0] if query is None else query.transpose(0, 1)
-    return attend_in_block(query, key, value, None, dropout_rate, reach).transpose(0, 1)
+    if length <= size:
+        return attend(query, key, value, banded(bias, length, 0), dropout_rate)
+    outputs = []
+    for start, queries in zip(range(0, length, size), query.split(size, -2), strict=True):
+        keys = slice(max(0, start - window), start + size + window)
+        own_bias = banded(bias[..., keys], queries.shape[-2], start - keys.start)
+        outputs.append(attend(queries, key[..., keys, :], value[..., keys, :], own_bias, dropout_rate))
+    return torch.cat(outputs, -2)
 
 
-Attention = Callable[..., Tensor]
-
-
-def plan_attention(
-    lengths: Lengths, heads: int, device: torch.device, queries: Lengths | None = None, *, flash: bool
-) -> Attention:
-    if flash:
-        return FlashAttention(lengths, heads, device, queries)
-    if device != HOST:
-        return AcceleratorAttention(lengths, heads, device, queries)
-    return attend_alone if len(lengths) == 1 else PaddedAttention(lengths, heads, device, queries)
-
-
-def _bias(real: NDArray[np.bool_], heads: int) -> NDArray[np.float32]:
-    return np.where(real, 0, -np.inf).astype(np.float32).repeat(heads, 0)[:, None]
-
-
-def _similar_lengths(lengths: Lengths, spare_tokens: int, most: int) -> Iterator[Lengths]:
-    """Group sequences, longest first. A group ends when its padding costs more than another block would."""
+def group_by_length(lengths: Lengths, max_padding: int, max_sequences: int | None = None) -> Iterator[Lengths]:
+    """The sequences' indices, longest first. A group ends when its padding would cost more than another block."""
     order = np.argsort(-lengths, kind="stable")
     while len(order):
-        padding = (lengths[order[0]] - lengths[order]).cumsum()
-        size = min(int(np.searchsorted(padding, spare_tokens, side="right")), most)
+        padding = (lengths[order[0]] - lengths[order[:max_sequences]]).cumsum()
+        size = int(np.searchsorted(padding, max_padding, side="right"))
         yield order[:size]
         order = order[size:]
 
 
-class _Blocks:
-    """Moves vectors between packed (rows, parts, heads, size) and a (sequences * heads, length, size) block per group.
+class Blocks:
+    """Moves vectors between packed order and a padded (sequences * split, length, ...) block for each group.
 
-    It moves single heads' vectors, so that one copy gives the very layout that the matrix products want.
+    A token has `parts * split` vectors in a row, such as Q, K and V for each head. Each part gets blocks of its own.
+
+    Attributes:
+        biases: For each block, a (sequences * split, 1, length) mask of 0 and -inf, or None if it has no padding.
     """
 
-    def __init__(self, lengths: Lengths, groups: list[Lengths], parts: int, heads: int, device: torch.device) -> None:
+    def __init__(
+        self, lengths: Lengths, groups: list[Lengths], device: torch.device, parts: int = 1, split: int = 1
+    ) -> None:
         starts = lengths.cumsum() - lengths
-        self.real = [np.arange(max(lengths[group].max(), 1)) < lengths[group, None] for group in groups]
-        self.shapes = [(len(real) * heads, real.shape[1]) for real in self.real] * parts
-        first_part = [
-            np.where(real, starts[group, None] + np.arange(real.shape[1]), -1)[:, None] * (parts * heads)
-            + np.arange(heads)[:, None]
-            for group, real in zip(groups, self.real, strict=True)
-        ]
+        real = [np.arange(lengths[group].max()) < lengths[group, None] for group in groups]
+        tokens = [np.where(r, starts[g, None] + np.arange(r.shape[1]), -1) for g, r in zip(groups, real, strict=True)]
         # For each slot of the blocks, the packed vector that fills it. Padding is negative, and borrows vector 0.
-        sources = (np.concatenate(first_part, axis=None) + heads * np.arange(parts)[:, None]).ravel()
+        first_part = [block[:, None] * (parts * split) + np.arange(split)[:, None] for block in tokens]
+        sources = (np.concatenate(first_part, axis=None) + split * np.arange(parts)[:, None]).ravel()
         filled = np.flatnonzero(sources >= 0)
         slots = np.empty_like(filled)
         slots[sources[filled]] = filled
+        self.shapes = [(len(block) * split, block.shape[1]) for block in real] * parts
         self.sources, self.slots = to_device(sources.clip(min=0), device), to_device(slots, device)
         self.padding = to_device(np.flatnonzero(sources < 0), device)
+        masks = (np.where(block, 0, -np.inf).astype(np.float32).repeat(split, 0)[:, None] for block in real)
+        self.biases = [to_device(mask, device) if mask.any() else None for mask in masks]
 
-    def gather(self, packed: Tensor) -> list[Sequence[Tensor]]:
-        """For each part, its blocks."""
-        flat = _reorder(packed.flatten(0, -2), self.sources, self.slots, None)
+    def gather(self, packed: Tensor) -> list[Tensor]:
+        flat = _reorder(packed, self.sources, self.slots, None)
         pieces = flat.split([rows * length for rows, length in self.shapes]) if len(self.shapes) > 1 else [flat]
-        blocks = [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
-        return [blocks[start : start + len(self.real)] for start in range(0, len(blocks), len(self.real))]
+        return [piece.unflatten(0, shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
 
     def scatter(self, blocks: Sequence[Tensor]) -> Tensor:
         rows = [block.flatten(0, 1) for block in blocks]
@@ -153,7 +139,7 @@ class _Blocks:
 
 
 class _Reorder(torch.autograd.Function):
-    """`index_select` whose backward pass is one too, instead of a zero fill and a slow scattered sum.
+    """`index_select` whose backward pass is another one, instead of a zero fill and a slow scattered sum.
 
     That is exact here: padding is masked as a key and dropped as a query, so no gradient comes from it or goes to it.
     """

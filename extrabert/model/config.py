@@ -4,24 +4,13 @@ from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any, Self
 
-import torch
-from torch import Tensor
 from torch.nn import functional
 
-from extrabert.errors import listing, quoted, require, require_choice, require_count
+from extrabert.errors import quote_list, quoted, require, require_choice, require_count
 from extrabert.model.families import FAMILIES, Family
 
-
-def _gelu(values: Tensor) -> Tensor:
-    """In place where no gradient needs the input: fresh memory of this size costs more than the arithmetic."""
-    if values.requires_grad or torch.compiler.is_compiling() or not values.is_contiguous():
-        return functional.gelu(values)
-    return torch.ops.aten.gelu_(values)
-
-
-# Each may overwrite its input.
 ACTIVATIONS: dict[str, Any] = {
-    "gelu": _gelu,
+    "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
     "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
     "relu": functional.relu,
@@ -90,7 +79,7 @@ class BertConfig:
         model_type = stored.get("model_type", "bert")
         require(
             model_type in list(FAMILIES),
-            f"This checkpoint is a {quoted(model_type)} model. Choose one whose model_type is: {listing(FAMILIES)}.",
+            f"This checkpoint is a {quoted(model_type)} model. Choose one whose model_type is: {quote_list(FAMILIES)}.",
         )
         # ModernBERT's positions are rotary, whatever this key says.
         usual = model_type == "modernbert" or stored.get("position_embedding_type", "absolute") == "absolute"

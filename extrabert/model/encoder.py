@@ -1,39 +1,50 @@
-"""The BERT encoder that every task shares."""
+"""The encoder that every task shares: the network of `bert.py` with its tokenizer, precision and files."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from types import MethodType
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint as recomputed
 
-from extrabert import storage
-from extrabert.atomic import committed
-from extrabert.data.example import Input
+from extrabert.data.example import Input, as_examples, chunked
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import InputError, require, require_choice, require_count
-from extrabert.model import checkpoint, features, hardware, memory, weight_names
+from extrabert.model import bert, cpu, hardware, modernbert
+from extrabert.model.attention import BlockAttention, FlashAttention
+from extrabert.model.checkpoints import weight_names
+from extrabert.model.checkpoints.extras import Extras
+from extrabert.model.checkpoints.files import (
+    CONFIG_FILE,
+    EXTRAS_FILE,
+    TASKS_FILE,
+    WEIGHTS_FILE,
+    base_model,
+    open_checkpoint,
+    read_config,
+    read_weights,
+)
 from extrabert.model.config import BertConfig, ModernBertConfig
-from extrabert.model.extras import Extras
-from extrabert.model.features import Pooling, Standardiser, TokenVectors
-from extrabert.model.layers import Embeddings, Layer
-from extrabert.model.modern_layers import ModernEmbeddings, ModernLayer, modern_norm
-from extrabert.model.packing import PackedBatch, pack, passes_by_length
-from extrabert.model.projection import Projection
+from extrabert.model.modes import set_mode
+from extrabert.model.packing import PackedBatch, batch_by_tokens, pack
 from extrabert.model.sentence_vectors import SentenceVectors
-from extrabert.model.tokenizer import Tokenizer
-from extrabert.model.tokens import Tokens
-from extrabert.model.vocabulary import read_tokenizer
+from extrabert.model.vectors import POOLINGS, Pooling, Standardiser, TokenVectors
+from extrabert.storage.atomic import committed
+from extrabert.storage.folders import TensorSnapshot, save_folder, write_digests, write_tensors
+from extrabert.storage.snapshot import write_json
+from extrabert.tokenization.loading import read_tokenizer
+from extrabert.tokenization.tokenizer import Tokenizer
+from extrabert.tokenization.tokens import Tokens, report_cut_texts
 
 _STANDARDISERS = "extrabert_standardisers"
 
 
-class BertEncoder(nn.Module):
+class BertEncoder(bert.Transformer):
     """BERT (Devlin et al. 2019) or one of its family, on packed tokens.
 
     Attributes:
@@ -41,35 +52,23 @@ class BertEncoder(nn.Module):
         sentence_vectors: How `embed` pools by default, for a checkpoint from `sentence-transformers`.
         learnt_rows: A coarse sketch of the rows that these weights have learnt, which are never scored as dev rows.
 
-    >>> encoder = BertEncoder.from_pretrained("google-bert/bert-base-uncased")
+    >>> encoder = eb.BertEncoder.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
     >>> encoder.embed(["A cat naps."], pooling="mean").shape
-    (1, 768)
+    (1, 128)
     """
 
     def __init__(self, config: BertConfig, tokenizer: Tokenizer, precision: str = "auto", pooler: bool = True) -> None:
-        super().__init__()
-        memory.keep_freed_memory()
+        super().__init__(*(modernbert.parts(config) if isinstance(config, ModernBertConfig) else bert.parts(config)))
+        cpu.swap_in_kernels(self)
         self.config = config
         self.tokenizer = tokenizer
         self.name = "a new encoder"
-        self.activation_checkpointing = False
-        # Off until its tests have passed on a GPU.
-        self.flash_attention = False
+        self.base_model: dict[str, str] = {}
+        self.flash_attention = False  # Off until its tests have passed on a GPU.
         self.stored_heads: dict[str, dict[str, Tensor]] = {}
         self.sentence_vectors: SentenceVectors | None = None
         self.learnt_rows = LearntRows()
         self.standardisers: dict[str, Standardiser] = {}
-        depth = range(config.num_hidden_layers)
-        self.embeddings: Embeddings | ModernEmbeddings
-        self.final_norm: nn.Module
-        if isinstance(config, ModernBertConfig):
-            self.embeddings = ModernEmbeddings(config)
-            self.layers = nn.ModuleList(ModernLayer(config, index) for index in depth)
-            self.final_norm = modern_norm(config)
-        else:
-            self.embeddings = Embeddings(config)
-            self.layers = nn.ModuleList(Layer(config) for _ in depth)
-            self.final_norm = nn.Identity()
         has_pooler = pooler and "pooler" in config.family.modules
         self.pooler = nn.Linear(config.hidden_size, config.hidden_size) if has_pooler else None
         self.use_precision(precision)
@@ -90,7 +89,7 @@ class BertEncoder(nn.Module):
         require_count("width", width)
         shape = (tokenizer.vocab_size, width, layers, max(1, width // 64), 4 * width)
         config = BertConfig(*shape, max_position_embeddings=tokenizer.max_length, pad_token_id=None)
-        with hardware.seeded(hardware.HOST, seed):
+        with hardware.seeded(hardware.CPU, seed):
             encoder = cls(config, tokenizer, precision)
             for name, parameter in encoder.named_parameters():
                 if parameter.ndim > 1:
@@ -123,22 +122,23 @@ class BertEncoder(nn.Module):
             dropout: Replaces the checkpoint's hidden and attention dropout rates.
         """
         chosen_device = hardware.choose_device(device, precision)
-        files = checkpoint.open_checkpoint(name, revision)
-        encoder = cls.from_files(files, chosen_device, precision, max_length=max_length, dropout=dropout)
-        encoder.name = str(name)
-        return encoder.freeze(frozen)
+        files = open_checkpoint(name, revision)
+        return cls.from_files(name, files, chosen_device, precision, max_length=max_length, dropout=dropout).freeze(
+            frozen
+        )
 
     @classmethod
     def from_files(
         cls,
-        files: storage.Snapshot,
+        name: str | Path,
+        files: TensorSnapshot,
         device: torch.device,
         precision: str,
         *,
         max_length: int | None = None,
         dropout: float | None = None,
     ) -> Self:
-        config, extras = checkpoint.read_config(files), Extras.read(files)
+        config, extras = read_config(files), Extras.read(files)
         if dropout is not None:
             config = replace(config, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout)
         family, positions = config.family, config.positions
@@ -152,16 +152,17 @@ class BertEncoder(nn.Module):
             f"The tokenizer of {files.folder} has token ids up to {last_id:,}, but its weights have vectors for "
             f"{config.vocab_size:,} tokens. Use the tokenizer that belongs to them.",
         )
-        stored = weight_names.modernised(family, checkpoint.read_weights(files))
+        stored = weight_names.with_standard_names(family, read_weights(files))
         with torch.device("meta"):
             encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(family, stored))
-        encoder.load_state_dict(weight_names.from_foreign(family, stored, encoder.state_dict()), assign=True)
-        with files.parsing(checkpoint.CONFIG_FILE) as settings:
+        encoder.load_state_dict(weight_names.from_hub_names(family, stored, encoder.state_dict()), assign=True)
+        with files.parsing(CONFIG_FILE) as settings:
             tied = settings.get("tie_word_embeddings", True)
             fitted = settings.get(_STANDARDISERS, {})
             encoder.standardisers = {key: Standardiser.from_json(part, encoder.width) for key, part in fitted.items()}
         encoder.stored_heads = weight_names.stored_heads(family, stored, tied=tied) | extras.heads
-        encoder.name, encoder.learnt_rows = str(files.folder), extras.learnt_rows
+        encoder.name, encoder.learnt_rows = str(name), extras.learnt_rows
+        encoder.base_model = extras.base_model or base_model(name, files)
         encoder.sentence_vectors = extras.sentence_vectors
         if extras.sentence_vectors and max_length is not None:
             encoder.sentence_vectors = replace(extras.sentence_vectors, max_length=int(max_length))
@@ -175,22 +176,24 @@ class BertEncoder(nn.Module):
 
         def write(staging: Path) -> None:
             require(
-                not committed(Path(folder).expanduser(), checkpoint.TASKS_FILE).exists(),
+                not committed(Path(folder).expanduser(), TASKS_FILE).exists(),
                 f"{folder} holds a whole model, whose heads need its own encoder. Save this one in another folder.",
             )
             self.write_files(staging)
-            storage.write_digests(staging)
+            write_digests(staging)
 
-        storage.save_folder(folder, write, own_if=[checkpoint.EXTRAS_FILE], overwrite=overwrite)
+        save_folder(folder, write, own_if=[EXTRAS_FILE], overwrite=overwrite)
 
     def write_files(self, folder: Path) -> None:
         fitted = {key: asdict(standardiser) for key, standardiser in self.standardisers.items()}
         settings = self.config.to_json() | ({_STANDARDISERS: fitted} if fitted else {})
-        storage.write_json(folder / checkpoint.CONFIG_FILE, settings)
-        weights = weight_names.to_foreign(self.config.family, self.state_dict())
-        storage.write_tensors(folder / checkpoint.WEIGHTS_FILE, weights)
+        write_json(folder / CONFIG_FILE, settings)
+        weights = weight_names.to_hub_names(self.config.family, self.state_dict())
+        write_tensors(folder / WEIGHTS_FILE, weights)
         self.tokenizer.save(folder)
-        Extras(self.tokenizer.max_length, self.sentence_vectors, self.learnt_rows, self.stored_heads).write(folder)
+        Extras(
+            self.tokenizer.max_length, self.sentence_vectors, self.learnt_rows, self.stored_heads, self.base_model
+        ).write(folder)
 
     @property
     def trained_pooling(self) -> Pooling | None:
@@ -205,7 +208,7 @@ class BertEncoder(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.embeddings.words.weight.device
+        return next(self.parameters()).device
 
     @property
     def precision(self) -> str:
@@ -222,17 +225,15 @@ class BertEncoder(nn.Module):
         """Change the precision of the matrix products. The weights themselves stay as they are, in fp32."""
         require_choice("precision", precision, ["auto", *hardware.PRECISIONS])
         self.asked_precision = precision
-        for module in self.modules():
-            if isinstance(module, Projection):
-                module.multiplier.int8 = precision == "int8"
+        cpu.use_int8(self, precision == "int8")
         return self
 
     def compile(self, **options: Any) -> None:
         """Fuse all that follows attention in each layer, for any number of tokens. `torch.compile` takes `options`."""
         require(self.precision != "int8", "int8 has kernels of its own. Leave compile out, or use precision='auto'.")
-        for layer in self.modules():
-            if isinstance(layer, Layer | ModernLayer):
-                layer.compiled = torch.compile(type(layer).feed_forward, **{"dynamic": True, **options})
+        for layer in self.layers:
+            compiled = torch.compile(vars(type(layer))["feed_forward"], **{"dynamic": True, **options})
+            vars(layer)["feed_forward"] = MethodType(compiled, layer)
 
     @property
     def frozen(self) -> bool:
@@ -246,13 +247,11 @@ class BertEncoder(nn.Module):
         return super().train(mode and not self.frozen)
 
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
-        if self.device == hardware.HOST and not torch.is_grad_enabled():
-            memory.give_back_gaps(self.width * sum(map(len, sequences)))
         heads = self.config.num_attention_heads
+        if self.device == hardware.CPU:
+            return cpu.pack(sequences, heads, self.width, training=self.training)
         flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
-        # Spare tokens are cheaper than kernels for more sizes only where a narrow encoder predicts.
-        sizes = (32 if self.training or self.width >= 512 else 8) if self.device == hardware.HOST else None
-        return pack(sequences, self.config, self.device, flash=flash, sizes_per_doubling=sizes)
+        return pack(sequences, heads, self.device, FlashAttention if flash else BlockAttention)
 
     def autocast(self) -> torch.autocast:
         dtype = hardware.activation_type(self.precision)
@@ -262,34 +261,18 @@ class BertEncoder(nn.Module):
         """Return one fp32 vector for each span of the batch's sequences, in order, after all layers or `depth`."""
         with self.autocast():
             # Only the newest state is held, so that prediction's memory does not grow with the depth.
-            [rows] = deque(self.states(batch, depth, only_read_rows=True), maxlen=1)
+            [rows] = deque(self.hidden_states(batch, depth, only_read_rows=True), maxlen=1)
         return batch.pool(rows.float())
 
-    def states(self, batch: PackedBatch, depth: int | None = None, *, only_read_rows: bool) -> Iterator[Tensor]:
-        """Yield the embeddings, then each layer's output. The last has every row, or only those that heads read."""
-        layers = list(self.layers)[:depth]
-        hidden = self.embeddings(batch)
-        for layer in layers:
-            yield hidden
-            if layer is layers[-1]:
-                hidden = layer(hidden, batch, only_read_rows)
-            elif self.activation_checkpointing and torch.is_grad_enabled():
-                hidden = recomputed(layer, hidden, batch, use_reentrant=False)
-            else:
-                hidden = layer(hidden, batch)
-        if only_read_rows and not layers:
-            hidden = hidden[batch.read_rows]
-        yield self.final_norm(hidden) if len(layers) == len(self.layers) else hidden
-
     def read(self, sequences: Sequence[Tokens], depth: int | None = None) -> Tensor:
-        """As `forward`, but for any number of sequences: without gradients, it takes as many passes as they need."""
+        """As `forward`, but for any number of sequences: without gradients, it takes as many batches as they need."""
         if not sequences:
             return torch.zeros(0, self.width, device=self.device)
-        passes = list(self.passes(sequences))
-        if len(passes) == 1 or torch.is_grad_enabled():
+        batches = self._batches(sequences)
+        if len(batches) == 1 or torch.is_grad_enabled():
             return self(self.pack(sequences), depth)
-        vectors = torch.cat([self(self.pack([sequences[index] for index in members]), depth) for members in passes])
-        order = np.concatenate(passes)
+        vectors = torch.cat([self(self.pack([sequences[index] for index in members]), depth) for members in batches])
+        order = np.concatenate(batches)
         owners = order.repeat([len(sequences[index].spans) for index in order])
         return vectors[hardware.to_device(owners.argsort(kind="stable"), self.device)]
 
@@ -301,6 +284,7 @@ class BertEncoder(nn.Module):
             raise InputError("This checkpoint has no pooler. Use pooling='first' or pooling='mean'.")
         return self.pooler
 
+    @torch.no_grad()
     def embed(
         self,
         texts: Iterable[Input],
@@ -320,19 +304,59 @@ class BertEncoder(nn.Module):
             layer: 0 is the embeddings, and -1 the last layer. The layers above it are not computed.
             standardised: Apply what `fit_standardiser` found for this pooling and layer.
         """
-        if self.sentence_vectors and (pooling, layer, standardised) == (None, -1, False):
-            return features.embed_as_checkpoint_says(self, self.sentence_vectors, texts, prompt_name)
-        require(prompt_name is None, "prompt_name needs a checkpoint with prompts, and no other option. Leave it out.")
-        return features.embed(self, texts, "mean" if pooling is None else pooling, layer, standardised)
+        depth, use_pooler = self._depth(layer), pooling == "pooler"
+        if not (recipe := self.sentence_vectors if (pooling, layer, standardised) == (None, -1, False) else None):
+            require_choice("pooling", pooling := "mean" if pooling is None else pooling, POOLINGS)
+            recipe = SentenceVectors(["mean" if pooling == "mean" else "cls"])
+        require(not use_pooler or depth == len(self.layers), "The pooler reads only the last layer.")
+        require(
+            not standardised or f"{pooling} {depth}" in self.standardisers,
+            f"First call fit_standardiser(texts, {pooling!r}, layer={layer}), and again after the encoder has trained.",
+        )
+        set_mode([self], training=False)
+        chunks, cut = [], 0
+        for examples in chunked(as_examples(texts), recipe.texts_at_a_time):
+            sequences = recipe.tokenize([example.input for example in examples], self.tokenizer, prompt_name)
+            cut += sum(tokens.cut for tokens in sequences)
+            rows = self.read(sequences, depth)
+            chunks.append(recipe.finish((self.apply_pooler(rows) if use_pooler else rows).cpu(), sequences).numpy())
+        if not chunks:
+            return self.embed([""], pooling, layer=layer, standardised=standardised)[:0]
+        vectors = np.concatenate(chunks)
+        report_cut_texts(cut, len(vectors), self.tokenizer.limit(recipe.max_length))
+        return self.standardisers[f"{pooling} {depth}"](vectors) if standardised else vectors
 
     def fit_standardiser(self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1) -> Self:
         """Find each dimension's mean and spread over these texts, for `embed`. They are saved with the encoder."""
-        features.fit_standardiser(self, texts, pooling, layer)
+        fitted = Standardiser.fit(self.embed(texts, pooling, layer=layer))
+        self.standardisers[f"{pooling} {self._depth(layer)}"] = fitted
         return self
 
+    @torch.no_grad()
     def token_vectors(self, texts: Iterable[Input]) -> list[TokenVectors]:
-        """Return every layer's vector for every token of each text or joint pair."""
-        return features.token_vectors(self, texts)
+        """Return every layer's vector for every token of each text or joint pair.
 
-    def passes(self, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
-        return passes_by_length(list(map(len, sequences)), self.tokens_per_prediction_pass)
+        >>> [found] = encoder.token_vectors(["A cat naps."])
+        >>> found.tokens, found.layers.shape
+        (['[CLS]', 'a', 'cat', 'nap', '##s', '.', '[SEP]'], (3, 7, 128))
+        """
+        set_mode([self], training=False)
+        inputs = [example.input for example in as_examples(texts)]
+        sequences = self.tokenizer.encode(inputs)
+        report_cut_texts(sum(tokens.cut for tokens in sequences), len(sequences), self.tokenizer.max_length)
+        found: dict[int, NDArray[np.float32]] = {}
+        for members in self._batches(sequences):
+            with self.autocast():
+                states = list(self.hidden_states(self.pack([sequences[at] for at in members]), only_read_rows=False))
+            lengths = [len(sequences[at]) for at in members]
+            parts = torch.stack(states).float()[:, : sum(lengths)].split(lengths, 1)
+            found |= {at: part.numpy(force=True).copy() for at, part in zip(members, parts, strict=True)}
+        return [TokenVectors(*self.tokenizer.show(text), found[at]) for at, text in enumerate(inputs)]
+
+    def _batches(self, sequences: Sequence[Tokens]) -> list[list[int]]:
+        return list(batch_by_tokens(list(map(len, sequences)), self.tokens_per_prediction_pass))
+
+    def _depth(self, layer: int) -> int:
+        count = len(self.layers)
+        require(layer in range(-count - 1, count + 1), f"layer must be from 0 to {count}, or -1 for the last.")
+        return int(layer) % (count + 1)

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from extrabert import processes
+from extrabert import distributed
 from extrabert.errors import InputError, require, require_choice
 
 PRECISIONS = ("fp32", "bf16", "fp16", "int8")
-HOST = torch.device("cpu")
+CPU = torch.device("cpu")
 
 
 def choose_device(device: str | torch.device, precision: str = "auto") -> torch.device:
@@ -26,7 +26,7 @@ def choose_device(device: str | torch.device, precision: str = "auto") -> torch.
     except RuntimeError as error:
         raise InputError(f"Unknown device {device!r}. Use 'auto', 'cpu', 'cuda' or 'cuda:N'.") from error
     if chosen.type == "cuda":
-        if chosen.index is None and (local_rank := processes.local_rank()) is not None:
+        if chosen.index is None and (local_rank := distributed.local_rank()) is not None:
             chosen = torch.device("cuda", local_rank)
         count = torch.cuda.device_count()
         require(
@@ -45,8 +45,8 @@ def choose_device(device: str | torch.device, precision: str = "auto") -> torch.
 
 def describe(device: torch.device, precision: str) -> str:
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
-    text = f"Running on {'the CPU' if device == HOST else name}, in {precision}."
-    if device == HOST and not torch.cuda.is_available() and shutil.which("nvidia-smi"):
+    text = f"Running on {'the CPU' if device == CPU else name}, in {precision}."
+    if device == CPU and not torch.cuda.is_available() and shutil.which("nvidia-smi"):
         text += " This machine has NVIDIA's driver, but torch sees no GPU. To use one, install torch's CUDA build."
     return text
 
@@ -54,7 +54,7 @@ def describe(device: torch.device, precision: str) -> str:
 def choose_precision(precision: str, device: torch.device) -> str:
     require_choice("precision", precision, ["auto", *PRECISIONS])
     require(
-        precision != "int8" or (device == HOST and has_int8()),
+        precision != "int8" or (device == CPU and has_int8()),
         "int8 needs an x86 CPU, and a torch with oneDNN's int8 kernels. Use device='cpu', or else precision='auto'.",
     )
     if precision != "auto":
@@ -68,7 +68,7 @@ def choose_precision(precision: str, device: torch.device) -> str:
 def activation_type(precision: str) -> torch.dtype:
     """With int8, each product rounds its own inputs, and the rest runs as it would by default."""
     if precision == "int8":
-        precision = choose_precision("auto", HOST)
+        precision = choose_precision("auto", CPU)
     return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
 
 
@@ -108,7 +108,7 @@ def has_flash_attention(device: torch.device, precision: str, head_size: int) ->
 
 def tokens_per_prediction_pass(device: torch.device, precision: str) -> int:
     """A CPU is fastest while activations stay in its cache; a GPU needs many rows to be busy."""
-    return 32768 if device != HOST else 1024 if precision == "int8" else 2048
+    return 32768 if device != CPU else 1024 if precision == "int8" else 2048
 
 
 def activation_bytes(device: torch.device) -> int:
@@ -125,7 +125,7 @@ def to_device(values: ArrayLike, device: torch.device) -> torch.Tensor:
 def seeded(device: torch.device, *key: int) -> Iterator[None]:
     """Make torch's random numbers inside the block a function of `key`, and give the caller's state back after it."""
     seed = int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
-    generators = [_accessors(place) for place in {HOST, device}]
+    generators = [_accessors(place) for place in {CPU, device}]
     states = [get_state() for get_state, _, _ in generators]
     for _, _, manual_seed in generators:
         manual_seed(seed)
@@ -147,7 +147,7 @@ def _accessors(device: torch.device) -> tuple[Callable[..., Any], ...]:
 
 def has_native_bf16(device: torch.device) -> bool:
     # Emulated bf16 works on any CPU, but tens of times slower than fp32.
-    if device == HOST:
+    if device == CPU:
         return _cpu_has("avx512_bf16", "_is_avx512_bf16_supported")
     return _is_ampere_or_newer(device)
 

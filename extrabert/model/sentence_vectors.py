@@ -2,21 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from extrabert.errors import listing, require, require_choice, require_count
-from extrabert.model import checkpoint
-from extrabert.model.tokenizer import Text, Tokenizer
-from extrabert.model.tokens import Tokens
-from extrabert.storage import Snapshot
+from extrabert.errors import quote_list, require, require_choice, require_count
+from extrabert.tokenization.tokenizer import Text, Tokenizer
+from extrabert.tokenization.tokens import Tokens
 
-_MODULES_FILE = "modules.json"
 # In the order in which their vectors are joined, each with the flag that older checkpoints have for it.
-_POOLINGS = {
+POOLING_FLAGS = {
     "cls": "cls_token",
     "max": "max_tokens",
     "mean": "mean_tokens",
@@ -61,42 +57,13 @@ class SentenceVectors:
         names = [*self.poolings, *self.layers, *self.prompts.values(), self.default_prompt or ""]
         require(self.poolings and all(isinstance(name, str) for name in names), "A pooling, layer or prompt is wrong.")
 
-    @classmethod
-    def read(cls, files: Snapshot) -> Self | None:
-        """None for a checkpoint that is not from `sentence-transformers`, or that makes no vectors."""
-        if not files.has(_MODULES_FILE):
-            return None
-        with files.parsing(_MODULES_FILE) as stored:
-            modules = [(module["type"].rpartition(".")[2], files.folder / module["path"]) for module in stored]
-            pooling = next(
-                (Snapshot(path).settings("config.json") for kind, path in modules if kind == "Pooling"), None
-            )
-            if pooling is None:
-                return None
-            layers, weights = _read_layers([(kind, Snapshot(path)) for kind, path in modules[1:] if kind != "Pooling"])
-            flagged = [mode for mode, flag in _POOLINGS.items() if pooling.get(f"pooling_mode_{flag}")]
-            modes = pooling.get("pooling_mode") or flagged or "mean"
-            names = sorted(path.name for path in files.folder.glob("sentence_*_config.json"))
-            encoder = files.settings(names[0]) if names else {}
-            overall = files.settings("config_sentence_transformers.json")
-            tokenizer_length = files.settings(checkpoint.TOKENIZER_SETTINGS_FILE).get("model_max_length")
-            return cls(
-                poolings=[modes] if isinstance(modes, str) else modes,
-                layers=layers,
-                max_length=int(encoder.get("max_seq_length") or tokenizer_length or 0) or None,
-                lowercase=bool(encoder.get("do_lower_case")),
-                prompts={name: prompt or "" for name, prompt in (overall.get("prompts") or {}).items()},
-                default_prompt=overall.get("default_prompt_name"),
-                pools_prompt=pooling.get("include_prompt", True),
-                width=overall.get("truncate_dim"),
-                weights=weights,
-            )
-
     def tokenize(self, texts: Sequence[Text], tokenizer: Tokenizer, prompt_name: str | None) -> list[Tokens]:
         """Each sequence names the spans that `finish` needs."""
-        unknown = [name for name in self.poolings if name not in _POOLINGS]
+        unknown = [name for name in self.poolings if name not in POOLING_FLAGS]
         unknown += [name for name in self.layers if name not in (*_LAYERS, "Linear")]
-        require(not unknown, f"This checkpoint's {listing(unknown)} cannot be run. For plain vectors, give pooling=.")
+        require(
+            not unknown, f"This checkpoint's {quote_list(unknown)} cannot be run. For plain vectors, give pooling=."
+        )
         if (prompt_name := prompt_name or self.default_prompt) is not None:
             require_choice("prompt_name", prompt_name, self.prompts)
         prompt = "" if prompt_name is None else self.prompts[prompt_name]
@@ -148,16 +115,3 @@ class SentenceVectors:
             "lasttoken": rows[-1],
         }
         return torch.cat([pooled[name] for name in self.poolings])
-
-
-def _read_layers(modules: Sequence[tuple[str, Snapshot]]) -> tuple[list[str], dict[str, Tensor]]:
-    layers, weights = list[str](), dict[str, Tensor]()
-    for kind, files in modules:
-        settings: dict[str, Any] = files.settings("config.json") if kind == "Dense" else {}
-        if kind == "Dense" and not settings.get("use_residual"):
-            for name, tensor in checkpoint.read_weights(files).items():
-                weights[name.replace("linear", str(len(layers)))] = tensor.to(torch.float32, copy=True)
-            layers += ["Linear", settings.get("activation_function", "Tanh").rpartition(".")[2]]
-        elif kind != "Dropout":
-            layers.append(kind)
-    return layers, weights

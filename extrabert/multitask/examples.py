@@ -7,9 +7,9 @@ from dataclasses import replace
 from extrabert.data import Example, Split, Splits
 from extrabert.data.example import Input, as_examples
 from extrabert.errors import InputError
-from extrabert.model import Tokenizer
 from extrabert.tasks import Task
 from extrabert.tasks.task import Use
+from extrabert.tokenization import Tokenizer
 
 Data = Splits | Sequence[Example]
 

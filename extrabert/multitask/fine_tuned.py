@@ -8,13 +8,13 @@ from torch import Tensor
 from extrabert.errors import require
 from extrabert.heads import Dense, Linear, TaskHead
 from extrabert.model import BertEncoder
-from extrabert.model.features import Pooling
+from extrabert.model.vectors import Pooling
 from extrabert.tasks import Classification, MultiLabel, QuestionAnswering, Regression, Tagging, Task
 
 _JOBS = {"SequenceClassification": "sequences", "TokenClassification": "tagging", "QuestionAnswering": "questions"}
 
 
-def job_of(settings: Mapping[str, Any]) -> str | None:
+def head_kind_of(settings: Mapping[str, Any]) -> str | None:
     """The name in `Family.heads` of the head that a `config.json` announces."""
     return _JOBS.get(next(iter(settings.get("architectures") or []), "").rpartition("For")[2])
 

@@ -1,5 +1,6 @@
 """The model that users train, ask and save."""
 
+import copy
 import inspect
 import zlib
 from collections import Counter
@@ -8,34 +9,42 @@ from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
 from statistics import mean
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from extrabert import processes, storage
+from extrabert import distributed
 from extrabert.data import Example
-from extrabert.data.example import Input, as_examples, in_chunks
-from extrabert.errors import listing, quoted, require, require_choice
+from extrabert.data.example import Input, as_examples, chunked
+from extrabert.data.learnt_rows import LearntRows
+from extrabert.errors import quote_list, quoted, require, require_choice
+from extrabert.heads import Boundaries
 from extrabert.heads.dense import load_stored
-from extrabert.model import BertEncoder, Tokens, checkpoint, hardware
+from extrabert.model import BertEncoder, hardware
+from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FILE, open_checkpoint
 from extrabert.model.modes import set_mode
-from extrabert.model.packing import passes_by_length, without_repeats
-from extrabert.model.tokens import report_cut_texts
-from extrabert.multitask import exporting, fine_tuned, publishing, recipes, saving, transformers_export
+from extrabert.model.packing import batch_by_tokens, deduplicate
+from extrabert.multitask import fine_tuned, publishing, recipes, saving
 from extrabert.multitask.examples import Data, check_examples, dev_of, prepared
 from extrabert.multitask.provenance import Provenance, labelled_for, report_learnt_rows
 from extrabert.multitask.scores import Scores
 from extrabert.multitask.task_table import TaskTable
+from extrabert.serving import onnx_export, transformers_export
+from extrabert.storage.folders import save_folder, write_digests
 from extrabert.tasks import TASKS, Encoded, Task
+from extrabert.tasks.task import Row, by_task, length_of, with_confidence
+from extrabert.tokenization import Tokens
+from extrabert.tokenization.tokens import report_cut_texts
 
 Finish = Callable[[Task, Tensor, Sequence[Encoded]], Sequence[Any]]
 
 # Fewer rows have no useful statistics of their own: two always normalise to -1 and 1.
-LEAST_ROWS_FOR_BATCH_NORM = 4
+MIN_ROWS_FOR_BATCH_NORM = 4
 # A head with an output for each token of a vocabulary can take far more memory than the encoder does.
-_MOST_OUTPUTS_AT_ONCE = 2**26
+_MAX_OUTPUTS_AT_ONCE = 2**26
 
 
 class MultiTaskModel(nn.Module):
@@ -46,7 +55,7 @@ class MultiTaskModel(nn.Module):
         scores: The dev scores that the last training ended on. They are saved with the model.
         provenance: For each task, how its files are read. `columns` gives just their columns' names.
         untrained: The tasks whose heads are still fresh.
-        report: The `Report` of the last training in this process. It quotes dev texts, so it is not saved or pickled.
+        report: The `Report` of the last training in this process. It quotes dev texts, so it is not saved.
 
     >>> model = MultiTaskModel(encoder, {"team": Classification(["billing", "shipping"]), "stars": Regression(1, 5)})
     >>> model.predict("team", ["Where is my parcel?"])
@@ -77,8 +86,9 @@ class MultiTaskModel(nn.Module):
         self.tasks.update(tasks)
 
     @property
-    def columns(self) -> dict[str, dict[str, str]]:
-        return {name: dict(each.reading.columns) for name, each in self.provenance.items() if each.reading.columns}
+    def columns(self) -> Mapping[str, Mapping[str, str]]:
+        columns = {name: each.reading.columns for name, each in self.provenance.items()}
+        return MappingProxyType({name: each for name, each in columns.items() if each})
 
     @columns.setter
     def columns(self, columns: Mapping[str, Mapping[str, str]]) -> None:
@@ -93,7 +103,7 @@ class MultiTaskModel(nn.Module):
         recipes.to_json(task)  # What could not be saved should fail now, and not after training.
         if task.head.pooling == "pooler":
             self.encoder.require_pooler()
-        with hardware.seeded(hardware.HOST, seed, zlib.crc32(name.encode())):
+        with hardware.seeded(hardware.CPU, seed, zlib.crc32(name.encode())):
             self.heads.append(task.build(self.encoder).to(self.encoder.device))
         self._tasks[name], self.provenance[name] = task, Provenance()
         self.untrained.add(name)
@@ -119,32 +129,41 @@ class MultiTaskModel(nn.Module):
         self.task(name)
         return self.heads[list(self._tasks).index(name)]
 
-    def output_size(self, name: str, item: Encoded) -> int:
-        """How many numbers the task's head gives for an example. Masked LM has one for each token of the vocabulary."""
-        return item.spans * getattr(self._tasks[name], "outputs", self.encoder.config.vocab_size)
+    def output_size(self, row: Row) -> int:
+        """How many numbers the heads give for a row. Masked LM gives one for each token of the vocabulary."""
+        vocabulary = self.encoder.config.vocab_size
+        return sum(item.spans * getattr(self._tasks[name], "outputs", vocabulary) for name, item in row.items())
 
-    def forward(self, batch: Mapping[str, Sequence[Encoded]]) -> dict[str, Tensor]:
-        """Run the examples of all the batch's tasks through one encoder pass, and each through its task's head."""
-        fresh = {name: items for name, items in batch.items() if any(item.vectors is None for item in items)}
-        flat = [tokens for items in fresh.values() for item in items for tokens in item.sequences]
-        # In training, equal texts must get dropout masks of their own.
-        rows = self.encoder.read(flat) if self.encoder.training or len(fresh) < 2 else self._read_distinct(flat)
-        vectors = dict(zip(fresh, rows.split([sum(i.spans for i in items) for items in fresh.values()]), strict=True))
-        for name in batch.keys() - fresh.keys():
-            vectors[name] = hardware.to_device(np.concatenate([item.vectors for item in batch[name]]), rows.device)
-        return {name: self.apply_head(name, vectors[name]) for name in batch}
+    def forward(self, rows: Sequence[Row]) -> dict[str, Tensor]:
+        """Run the rows through one encoder pass. Returns each task's outputs, in the order of its rows."""
+        items = by_task(rows)
+        uncached = [name for name in items if any(item.vectors is None for item in items[name])]
+        sequences = [tokens for name in uncached for item in items[name] for tokens in item.sequences]
+        if any(len(row) > 1 for row in rows):
+            # In training, only a row's own tasks share a sequence: equal texts in two rows need their own dropout.
+            owners = [at for n in uncached for at, row in enumerate(rows) if n in row for _ in row[n].sequences]
+            encoded = self._read_distinct(sequences, owners if self.encoder.training else None)
+        else:
+            encoded = self.encoder.read(sequences)
+        sizes = [sum(item.spans for item in items[name]) for name in uncached]
+        vectors = dict(zip(uncached, encoded.split(sizes), strict=True))
+        for name in items.keys() - vectors.keys():
+            vectors[name] = hardware.to_device(np.concatenate([item.vectors for item in items[name]]), encoded.device)
+        return {name: self.apply_head(name, vectors[name], items[name]) for name in items}
 
-    def apply_head(self, name: str, vectors: Tensor) -> Tensor:
-        recipe, head = self.tasks[name].head, self.head(name)
+    def apply_head(self, name: str, vectors: Tensor, items: Sequence[Encoded] = ()) -> Tensor:
+        recipe, head = self._tasks[name].head, self.head(name)
         if recipe.pooling == "pooler":
             vectors = self.encoder.apply_pooler(vectors)
         if recipe.siamese:
             vectors = vectors.unflatten(0, (-1, 2))
-        if head.training:
-            for module in head.modules():
-                if isinstance(module, nn.BatchNorm1d):
-                    module.train(len(vectors) >= LEAST_ROWS_FOR_BATCH_NORM)
-        return head(vectors)
+        for module in head.modules() if head.training else ():
+            if isinstance(module, nn.BatchNorm1d):
+                module.train(len(vectors) >= MIN_ROWS_FOR_BATCH_NORM)
+        if not recipe.sees_boundaries:
+            return head(vectors)
+        example_of_row = np.arange(len(items)).repeat([item.spans // (1 + recipe.siamese) for item in items])
+        return head(vectors, Boundaries(hardware.to_device(example_of_row, vectors.device), len(items)))
 
     @torch.no_grad()
     def with_vectors(self, items: Sequence[Encoded]) -> list[Encoded]:
@@ -178,7 +197,7 @@ class MultiTaskModel(nn.Module):
         """Each task's answers to checked examples, and how many of those lost their ends."""
         model = self._as_it_is_now()
         answers, cut = {name: list[Any]() for name in tasks}, Counter[str]()
-        for chunk in in_chunks(examples):
+        for chunk in chunked(examples):
             encoded = {name: model.task(name).encode(chunk, model.encoder.tokenizer, labelled=False) for name in tasks}
             cut += {name: sum(item.cut for item in items) for name, items in encoded.items()}
             for name, part in model.predict_encoded(encoded, **options).items():
@@ -191,11 +210,11 @@ class MultiTaskModel(nn.Module):
         """Answer examples that each of some tasks has encoded."""
         for option in options:
             taken = any(_takes(self.tasks[name], option) for name in encoded)
-            require(taken, f"{listing(encoded)} takes no option {option!r}. Leave it out.")
+            require(taken, f"{quote_list(encoded)} takes no option {option!r}. Leave it out.")
 
         def finish(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Sequence[Any]:
             own = {option: value for option, value in options.items() if _takes(task, option)}
-            return (task.answer if confidence else task.decode)(outputs, items, **own)
+            return with_confidence(task, outputs, items, **own) if confidence else task.decode(outputs, items, **own)
 
         return self.map_outputs(encoded, finish)
 
@@ -210,20 +229,20 @@ class MultiTaskModel(nn.Module):
             ready = iter(self.with_vectors([item for name in apart for item in encoded[name]]))
             encoded = {**encoded, **{name: list(islice(ready, len(encoded[name]))) for name in apart}}
         budget = self.encoder.tokens_per_prediction_pass
-        rows = list(zip(*encoded.values(), strict=True))
-        sizes = [sum(map(self.output_size, encoded, items)) for items in rows]
+        rows = [dict(zip(encoded, items, strict=True)) for items in zip(*encoded.values(), strict=True)]
+        sizes = list(map(self.output_size, rows))
         costs = [
-            max(size * budget // _MOST_OUTPUTS_AT_ONCE, *(item.length for item in items))
-            for items, size in zip(rows, sizes, strict=True)
+            max(length_of(row), size * budget // _MAX_OUTPUTS_AT_ONCE) for row, size in zip(rows, sizes, strict=True)
         ]
+        batches = list(batch_by_tokens(costs, budget))
         results: dict[str, list[Any]] = {name: [None] * len(rows) for name in encoded}
-        passes = list(passes_by_length(costs, budget))
-        # Reading outputs waits for the device. So several passes start first, and each is built while the last runs.
-        for group in passes_by_length([sum(sizes[at] for at in members) for members in passes], _MOST_OUTPUTS_AT_ONCE):
-            batches = [{name: [items[at] for at in passes[n]] for name, items in encoded.items()} for n in group]
-            for n, batch, outputs in zip(group, batches, list(map(self, batches)), strict=True):
+        # Reading outputs waits for the device. So several batches start first, and each is built while the last runs.
+        for group in batch_by_tokens([sum(sizes[at] for at in batch) for batch in batches], _MAX_OUTPUTS_AT_ONCE):
+            started = [(batches[index], self([rows[at] for at in batches[index]])) for index in group]
+            for batch, outputs in started:
                 for name, own in outputs.items():
-                    for at, result in zip(passes[n], finish(self._tasks[name], own, batch[name]), strict=True):
+                    finished = finish(self._tasks[name], own, [rows[at][name] for at in batch])
+                    for at, result in zip(batch, finished, strict=True):
                         results[name][at] = result
         return results
 
@@ -262,15 +281,18 @@ class MultiTaskModel(nn.Module):
         def write(staging: Path) -> None:
             self._as_it_is_now().write_files(staging)
             self.write_card(staging, Path(folder).expanduser())
-            storage.write_digests(staging)
+            write_digests(staging)
 
-        storage.save_folder(folder, write, own_if=[saving.TASKS_FILE, checkpoint.EXTRAS_FILE], overwrite=overwrite)
+        save_folder(folder, write, own_if=[TASKS_FILE, EXTRAS_FILE], overwrite=overwrite)
 
     def export_transformers(self, folder: str | Path, task: str | None = None, *, overwrite: bool = False) -> None:
         """Write one task as a checkpoint that `transformers.pipeline` opens, and that gives the same outputs."""
-        require(task is not None or len(self._tasks) == 1, f"Name one of the tasks {listing(self._tasks)} with task=.")
+        require(
+            task is not None or len(self._tasks) == 1, f"Name one of the tasks {quote_list(self._tasks)} with task=."
+        )
         name = next(iter(self._tasks)) if task is None else task
-        transformers_export.export(self.encoder, name, self.task(name), self.head(name), folder, overwrite)
+        its_task, learnt_rows = self.task(name), self.encoder.learnt_rows.merged(self.provenance[name].learnt_rows)
+        transformers_export.export(self.encoder, name, its_task, self.head(name), learnt_rows, folder, overwrite)
 
     def export_onnx(self, folder: str | Path, tasks: Sequence[str] | None = None, *, overwrite: bool = False) -> float:
         """Write one fp32 graph with the heads of all `tasks`, its tokenizer and its label names.
@@ -279,17 +301,21 @@ class MultiTaskModel(nn.Module):
         """
         require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
         set_mode([self.encoder, *self.heads], training=False)
-        return exporting.export(self, folder, list(dict.fromkeys(tasks or self.tasks)), overwrite)
+        model = self
+        if (self.encoder.precision, self.encoder.device) != ("fp32", hardware.CPU):
+            model = copy.deepcopy(self).to(hardware.CPU)
+            model.encoder.use_precision("fp32")
+        return onnx_export.export(model, folder, list(dict.fromkeys(tasks or self.tasks)), overwrite)
 
     def push_to_hub(self, name: str, *, private: bool = True, token: str | None = None) -> str | None:
         """Upload the model and its card, and nothing else. The first process does so, and returns the address."""
-        if not processes.is_first():
+        if not distributed.is_main():
             return None
         return publishing.push(name, self.write_files, self.model_card, private, token)
 
     def model_card(self, name: str) -> str:
         """The Markdown that `push_to_hub` uploads for the repository `name`."""
-        return publishing.model_card(name, self.tasks, self.scores)
+        return publishing.model_card(name, self.encoder, self.tasks, self.scores)
 
     def write_files(self, folder: Path) -> None:
         self.encoder.write_files(folder)
@@ -302,9 +328,6 @@ class MultiTaskModel(nn.Module):
     def become(self, other: "MultiTaskModel") -> None:
         """Take all of another model's state in one step. A prediction that is under way ends with the old state."""
         self.__dict__ = other.__dict__
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"report": None}
 
     @classmethod
     def from_pretrained(
@@ -322,19 +345,20 @@ class MultiTaskModel(nn.Module):
         task. That is named `task`, or else after its kind.
         """
         chosen_device = hardware.choose_device(device, precision)
-        files = checkpoint.open_checkpoint(name, revision, saving.HEADS_FILE)
-        settings = files.settings(checkpoint.CONFIG_FILE)
-        if not files.has(saving.TASKS_FILE) and (job := fine_tuned.job_of(settings)):
-            encoder = BertEncoder.from_files(files, chosen_device, precision)
+        files = open_checkpoint(name, revision, saving.HEADS_FILE)
+        settings = files.settings(CONFIG_FILE)
+        if not files.has(TASKS_FILE) and (job := fine_tuned.head_kind_of(settings)):
+            encoder = BertEncoder.from_files(name, files, chosen_device, precision)
             its_task, weights = fine_tuned.task_and_weights(job, settings, encoder)
             model = cls(encoder, {task or TASKS.name_of(its_task): its_task})
             load_stored(model.heads[0], weights)
-            model.provenance = dict.fromkeys(model.tasks, Provenance(learnt_unknown_rows=True))
+            if not files.has(EXTRAS_FILE):
+                encoder.learnt_rows = LearntRows(unrecorded_tasks=frozenset(model.tasks))
             model.untrained.clear()
             return model
         saved = saving.read_description(files)
         require(task is None, "This model's tasks have names of their own. Leave task= out.")
-        model = cls(BertEncoder.from_files(files, chosen_device, precision), saved.tasks)
+        model = cls(BertEncoder.from_files(name, files, chosen_device, precision), saved.tasks)
         model.scores, model.provenance, model.untrained = saved.scores, saved.provenance, set(saved.untrained)
         saving.read_heads(files, model.heads)
         return model
@@ -365,8 +389,8 @@ class MultiTaskModel(nn.Module):
             report_cut_texts(count, len(answers[name]), self.encoder.tokenizer.max_length, name)
         return answers
 
-    def _read_distinct(self, sequences: Sequence[Tokens]) -> Tensor:
-        distinct, places = without_repeats(sequences)
+    def _read_distinct(self, sequences: Sequence[Tokens], groups: Sequence[int] | None = None) -> Tensor:
+        distinct, places = deduplicate(sequences, groups or [0] * len(sequences))
         return self.encoder.read(distinct)[hardware.to_device(np.array(places, int), self.encoder.device)]
 
 

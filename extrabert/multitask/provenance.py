@@ -1,17 +1,17 @@
 """What a model remembers of a task's data."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from extrabert.data import Example, Reading, Split, Splits
-from extrabert.data.column_names import names_labels
+from extrabert.data.cells import alphanumeric
 from extrabert.data.example import as_examples
 from extrabert.data.labels import label_key
 from extrabert.data.learnt_rows import LearntRows, row_keys
-from extrabert.data.table import bare
+from extrabert.data.tables.column_names import names_labels
 from extrabert.errors import require
+from extrabert.log import logger
 from extrabert.multitask.examples import Data, as_splits
 from extrabert.tasks import Task
 
@@ -23,20 +23,17 @@ class Provenance:
     Attributes:
         reading: How the task's file was read.
         learnt_rows: Those that only its head has learnt, under a frozen encoder.
-        learnt_unknown_rows: It was trained elsewhere, or by a release that kept no sketch.
     """
 
     reading: Reading = field(default_factory=Reading)
     learnt_rows: LearntRows = field(default_factory=LearntRows)
-    learnt_unknown_rows: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"reading": asdict(self.reading), "learnt_rows": self.learnt_rows.to_json()}
+        return {"reading": asdict(self.reading), "learnt_rows": self.learnt_rows.to_json()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        learnt_rows = LearntRows.from_json(stored["learnt_rows"])
-        return cls(Reading.from_json(stored["reading"]), learnt_rows, bool(stored["learnt_unknown_rows"]))
+        return cls(Reading.from_json(stored["reading"]), LearntRows.from_json(stored["learnt_rows"]))
 
 
 def reading_options(task: Task, provenance: Provenance) -> dict[str, Any]:
@@ -58,7 +55,7 @@ def labelled_for(name: str, examples: Sequence[Any], provenance: Mapping[str, Pr
     kept = [example for example in every if not _is_one_of(example.label, missing)]
     if left_out := len(every) - len(kept):
         message = f"Task {name!r}: left out {left_out:,} examples whose labels meant none in its training data."
-        logging.getLogger("extrabert").warning(message)
+        logger.warning(message)
     if not isinstance(examples, Split):
         return kept
     marks = tuple(dict.fromkeys([*provenance[name].reading.missing, *examples.reading.missing]))
@@ -69,8 +66,8 @@ def labelled_for(name: str, examples: Sequence[Any], provenance: Mapping[str, Pr
 def report_learnt_rows(name: str, examples: Sequence[Example], labelled: bool, records: Sequence[LearntRows]) -> None:
     if records := [record for record in records if record != LearntRows()]:
         keys = row_keys(examples, labelled=labelled)
-        if count := sum(record.surely_includes(keys) for record in records):
-            logging.getLogger("extrabert").warning(
+        if count := sum(record.estimate_learnt(keys) for record in records):
+            logger.warning(
                 f"Task {name!r}: the model was trained on about {count:,} of these {len(examples):,} examples."
             )
 
@@ -85,9 +82,15 @@ def splits_for(name: str, data: Data, dev: Data | None, provenance: Mapping[str,
 def require_own_label_column(name: str, examples: Split, provenance: Mapping[str, Provenance]) -> None:
     """Numbers and booleans fit many tasks, so a column of them is not taken merely for being the only one left."""
     column, own = examples.columns.get("label"), provenance[name].reading.columns.get("label")
-    if column is None or own is None or not examples.reading.label_guessed or bare(column) in (bare(own), bare(name)):
+    if (
+        column is None
+        or own is None
+        or not examples.reading.label_guessed
+        or alphanumeric(column) in (alphanumeric(own), alphanumeric(name))
+    ):
         return
-    owners = [task for task, each in provenance.items() if bare(each.reading.columns.get("label", "")) == bare(column)]
+    names = {task: (task, each.reading.columns.get("label", "")) for task, each in provenance.items()}
+    owners = [task for task in names if alphanumeric(column) in map(alphanumeric, names[task])]
     is_plain = names_labels(column) or any(isinstance(example.label, str | list) for example in examples)
     require(
         is_plain and not owners,

@@ -5,40 +5,34 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from extrabert import hub, storage
+from extrabert import hub
 from extrabert.errors import ExtrabertError, require
+from extrabert.model import BertEncoder
 from extrabert.multitask.scores import Scores
+from extrabert.storage.folders import write_digests
 from extrabert.tasks import Task
 
 
-def model_card(name: str, tasks: Mapping[str, Task], scores: Scores | None) -> str:
+def model_card(name: str, encoder: BertEncoder, tasks: Mapping[str, Task], scores: Scores | None) -> str:
     """Tasks, labels, scores and a usage example. No training text goes in."""
+    from huggingface_hub import ModelCard, ModelCardData
 
-    def row(task: str) -> str:
+    def row(task: str) -> list[str]:
         values = scores.tasks.get(task, {}) if scores else {}
         cells = [task, tasks[task].describe(), ", ".join(f"{metric} {value:.3f}" for metric, value in values.items())]
-        return "| " + " | ".join(_as_markdown_text(cell or "not scored") for cell in cells) + " |"
+        return [_as_markdown_text(cell or "not scored") for cell in cells]
 
-    def call(task: str) -> str:
-        example = ("A first text.", "A second text.") if tasks[task].takes_pairs else "A text."
-        return f"model.predict({task!r}, [{example!r}])"
-
-    return "\n".join(
-        [
-            "---\nlibrary_name: extrabert\ntags:\n- bert\n- multitask\n---\n",
-            f"# {_as_markdown_text(name)}\n",
-            "One BERT encoder with a head for each task, trained with extrabert.\n",
-            "| Task | What it does | Dev scores |\n|---|---|---|",
-            *map(row, tasks),
-            "\nThe dev data may have chosen these weights, so expect slightly lower scores on new data.\n",
-            f"```python\nimport extrabert as eb\n\nmodel = eb.MultiTaskModel.from_pretrained({name!r})",
-            *map(call, tasks),
-            "```\n",
-            "`transformers.AutoModel` opens the encoder alone. `transformers.pipeline` would put a fresh, random "
-            "head on it, so first export the task that you want:\n",
-            f"    model.export_transformers('exported', task={next(iter(tasks))!r})\n",
-        ]
+    inputs = {False: "A text.", True: ("A first text.", "A second text.")}
+    base_model, licence = map(encoder.base_model.get, ("name", "license"))
+    card = ModelCard.from_template(
+        ModelCardData(library_name="extrabert", tags=["bert", "multitask"], base_model=base_model, license=licence),
+        template_str=Path(__file__).with_name("model_card.md").read_text(encoding="utf-8"),
+        title=_as_markdown_text(name),
+        name=repr(name),
+        rows=list(map(row, tasks)),
+        calls=[(repr(task), repr(inputs[bool(tasks[task].takes_pairs)])) for task in tasks],
     )
+    return f"{card}\n"
 
 
 def push(
@@ -57,7 +51,7 @@ def push(
         # A fresh folder, so that a report with the user's texts can never come along.
         with tempfile.TemporaryDirectory() as folder:
             write_files(Path(folder))
-            storage.write_digests(Path(folder))
+            write_digests(Path(folder))
             (Path(folder) / "README.md").write_text(card(repository.repo_id), encoding="utf-8")
             api.upload_folder(repo_id=repository.repo_id, folder_path=folder, commit_message="Upload the model")
     except (hub.network_error(), errors.HFValidationError, errors.OfflineModeIsEnabled) as error:

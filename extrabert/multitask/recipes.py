@@ -8,10 +8,13 @@ import numpy as np
 
 from extrabert.errors import InputError, quoted, require
 from extrabert.heads import HEADS
-from extrabert.registry import Registry
+from extrabert.registry import Registry, is_built_in
 from extrabert.tasks import TASKS
 
 _REGISTRIES: dict[str, Registry[Any]] = {"$task": TASKS, "$head": HEADS}
+# Built-in classes are stored with a prefix, so that they never clash with a user's. The first release's have none.
+_PREFIX = "extrabert."
+_WITHOUT_PREFIX = {"task": ("classification", "regression"), "head": ("linear", "mlp", "siamese")}
 
 
 def to_json(value: Any) -> Any:
@@ -19,7 +22,7 @@ def to_json(value: Any) -> Any:
     for mark, registry in _REGISTRIES.items():
         if isinstance(value, registry.base):
             return {
-                mark: registry.name_of(value, saved=True),
+                mark: _stored_name(registry, value),
                 **{name: to_json(part) for name, part in _fields(value).items()},
             }
     match value:
@@ -53,7 +56,7 @@ def from_json(stored: Any) -> Any:
             return dict(from_json(items))
         case dict():
             mark = "$task" if "$task" in stored else "$head"
-            cls = _REGISTRIES[mark].find(stored[mark], saved=True)
+            cls = _stored_class(_REGISTRIES[mark], stored[mark])
             arguments = {name: from_json(part) for name, part in stored.items() if name != mark}
             try:
                 return cls(**arguments)
@@ -63,6 +66,19 @@ def from_json(stored: Any) -> Any:
                     "Import the version of the class that it was saved with."
                 ) from error
     return stored
+
+
+def _stored_name(registry: Registry[Any], recipe: Any) -> str:
+    name = registry.name_of(recipe)
+    if name in _WITHOUT_PREFIX[registry.kind]:
+        require(is_built_in(type(recipe)), f"The {registry.kind} name {name!r} belongs to extrabert. Choose another.")
+        return name
+    return _PREFIX + name if is_built_in(type(recipe)) else name
+
+
+def _stored_class(registry: Registry[Any], name: str) -> Any:
+    ours = name.startswith(_PREFIX) or name in _WITHOUT_PREFIX[registry.kind]
+    return registry.find(name.removeprefix(_PREFIX), registry.built_in if ours else registry.custom)
 
 
 def _fields(recipe: Any) -> dict[str, Any]:

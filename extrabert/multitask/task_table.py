@@ -32,6 +32,12 @@ class TaskTable(MutableMapping[str, Task]):
     def __or__(self, other: Mapping[str, Task]) -> dict[str, Task]:
         return {**self, **other}
 
+    def __ror__(self, other: Mapping[str, Task]) -> dict[str, Task]:
+        return {**other, **self}
+
+    def copy(self) -> dict[str, Task]:
+        return dict(self)
+
     def __ior__(self, other: Mapping[str, Task]) -> Self:
         self.update(other)
         return self

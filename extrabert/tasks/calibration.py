@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from extrabert.tasks.findings import Finding, Rows
 
-LEAST_EXAMPLES = 30
+MIN_EXAMPLES = 30
 _FOLDS, _BINS = 5, 10
 # One number needs few examples, and with thousands of classes each is costly.
-_MOST_OUTPUTS = 2_000_000
+_MAX_OUTPUTS = 2_000_000
 
 
 def fit_temperature(outputs: Tensor, classes: Tensor) -> float:
@@ -51,5 +51,5 @@ def calibration_findings(outputs: Tensor, classes: Tensor) -> list[Finding]:
 
 
 def _thinned(outputs: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    step = math.ceil(outputs.numel() / _MOST_OUTPUTS)
+    step = math.ceil(outputs.numel() / _MAX_OUTPUTS)
     return outputs[::step], classes[::step]

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from extrabert.data import Example
-from extrabert.errors import listing, require, require_choice
+from extrabert.decoding.labels import by_label, likeliest
+from extrabert.errors import quote_list, require, require_choice
 from extrabert.tasks import calibration, metrics
-from extrabert.tasks.class_findings import class_findings
-from extrabert.tasks.findings import Finding
+from extrabert.tasks.findings import Answer, Finding, class_findings
 from extrabert.tasks.labelled import LabelledTask, in_order
-from extrabert.tasks.task import Answer, Encoded, register_task
+from extrabert.tasks.task import Encoded, register_task
 
 
 @register_task("classification")
@@ -51,7 +51,7 @@ class Classification(LabelledTask):
             "some examples have several labels. Give one for each, or use the kind 'multi_label'.",
         )
         found = {example.label for example in examples}
-        require(len(found) > 1, f"every example has the label {listing(found)}. Add examples of another class.")
+        require(len(found) > 1, f"every example has the label {quote_list(found)}. Add examples of another class.")
         return cls(**{"labels": in_order(found), **options})
 
     def fit(self, examples: Sequence[Example]) -> Self:
@@ -65,8 +65,8 @@ class Classification(LabelledTask):
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
         if probabilities:
-            return [dict(zip(self.labels, row, strict=True)) for row in self.served(outputs).tolist()]
-        return [self.labels[index] for index in outputs.argmax(1).tolist()]
+            return by_label(self.served(outputs).numpy(force=True), self.labels)
+        return likeliest(outputs.numpy(force=True), self.labels)
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         true, predicted = list(map(self.target, labels)), list(map(self.target, predictions))
@@ -97,7 +97,7 @@ class Classification(LabelledTask):
         return [] if classes is None else calibration.calibration_findings(outputs, classes)
 
     def describe(self) -> str:
-        return f"classification into {len(self.labels):,} labels: {listing(self.labels, 100)}"
+        return f"classification into {len(self.labels):,} labels: {quote_list(self.labels, 100)}"
 
     def stratum(self, label: Any) -> Hashable:
         return self.target(label)
@@ -112,10 +112,8 @@ class Classification(LabelledTask):
 
     def _classes_to_calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Tensor | None:
         """None where the examples are too few, or a subclass gives its outputs another meaning."""
-        own = all(getattr(type(self), name) is getattr(Classification, name) for name in ("target", "loss", "decode"))
+        own = not self.custom_methods & {"target", "loss", "decode"}
         usable = own and outputs.shape == (len(labels), len(self.labels)) and outputs.isfinite().all()
         return (
-            torch.tensor(list(map(self.index, labels)))
-            if usable and len(labels) >= calibration.LEAST_EXAMPLES
-            else None
+            torch.tensor(list(map(self.index, labels))) if usable and len(labels) >= calibration.MIN_EXAMPLES else None
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from extrabert.data import limits
 from extrabert.data.labels import in_given_order, label_key
-from extrabert.errors import InputError, listing, quoted, require
+from extrabert.errors import InputError, quote_list, quoted, require
 from extrabert.tasks.task import Task
 
 
@@ -29,9 +29,10 @@ class LabelledTask(Task):
             label.item() if isinstance(label, np.generic) else label for label in in_given_order(self.labels)
         )
         require(all(isinstance(label, str | int | float) for label in labels), "Labels must be strings or numbers.")
-        require(len(set(labels)) == len(labels), f"Each label must be listed once, but got: {listing(labels)}.")
+        require(len(set(labels)) == len(labels), f"Each label must be listed once, but got: {quote_list(labels)}.")
         require(
-            len(labels) >= 2, f"{type(self).__name__} needs at least two labels, but got: {listing(labels) or 'none'}."
+            len(labels) >= 2,
+            f"{type(self).__name__} needs at least two labels, but got: {quote_list(labels) or 'none'}.",
         )
         require(
             len(labels) <= limits.CLASSES,
@@ -51,7 +52,7 @@ class LabelledTask(Task):
         if len(alike := self._indices_like.get(label_key(label), [])) == 1:
             return alike[0]
         raise InputError(
-            f"its label {quoted(label)} is not among the task's: {listing(self.labels)}. "
+            f"its label {quoted(label)} is not among the task's: {quote_list(self.labels)}. "
             "Correct it, or add it to the task's labels."
         )
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -13,16 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from extrabert.data import Example
+from extrabert.decoding.labels import top_tokens
 from extrabert.errors import require, require_count
 from extrabert.heads import Dense, Linear
 from extrabert.heads.dense import load_stored
-from extrabert.model import BertEncoder, Tokenizer, Tokens
-from extrabert.model.projection import Multiplier
-from extrabert.tasks.task import Encoded, Task, Use, register_task, rows_by_example
-from extrabert.tasks.token_reading import read_in_windows
+from extrabert.model import BertEncoder
+from extrabert.model.cpu.linear import CachedMatmul
+from extrabert.tasks.task import Encoded, Task, Use, outputs_by_example, register_task
+from extrabert.tokenization import Tokenizer, Tokens
+from extrabert.tokenization.windows import read_in_windows
 
 
-@register_task("masked_lm", yielding=True)
+@register_task("masked_lm")
 @dataclass(frozen=True, kw_only=True)
 class MaskedLM(Task):
     """Learns from plain texts, whose labels it ignores. Its head is the checkpoint's own, where that has one.
@@ -38,6 +40,7 @@ class MaskedLM(Task):
     rate: float = 0.15
     length: int = 128
     reads = "masks"
+    stored_head = "words"
     needs_labels: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -54,13 +57,9 @@ class MaskedLM(Task):
         config = encoder.config
         activation = getattr(config, "classifier_activation", config.hidden_act)
         head = Dense(activation, config.layer_norm_eps, dropout=0).with_output(encoder.width, _TiedOutput(encoder))
-        if stored := encoder.stored_heads.get(self.stored_head):
+        if stored := encoder.stored_heads.get("words"):
             load_stored(head, stored)
         return head
-
-    @property
-    def stored_head(self) -> str:
-        return "words"
 
     def check(self, example: Example, use: Use) -> None:
         if use == "predict":
@@ -114,18 +113,16 @@ class MaskedLM(Task):
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, top: int | None = None) -> list[Any]:
         """With `top`, each mask gets a dict of that many tokens and their probabilities, likeliest first."""
         tokenizer, for_scoring = encoded[0].context
-
-        def spelled(id: int) -> str:
-            return tokenizer.backend.decode([id], skip_special_tokens=False).strip()
-
+        # The largest logits are found on the device, so that the whole vocabulary's never go to the host.
         if top is None:
-            spell: Callable[[int], Any] = int if for_scoring else spelled
-            return [list(map(spell, ids.tolist())) for ids in rows_by_example(outputs.argmax(1), encoded)]
+            best = outputs_by_example(outputs.argmax(1), encoded)
+            return [ids.tolist() if for_scoring else list(map(tokenizer.spell, ids.tolist())) for ids in best]
         require_count("top", top)
-        chances, ids = (rows_by_example(part, encoded) for part in outputs.softmax(1).topk(min(top, outputs.shape[1])))
+        chances, ids = (
+            outputs_by_example(part, encoded) for part in outputs.softmax(1).topk(min(top, outputs.shape[1]))
+        )
         return [
-            [_summed(list(map(spelled, row)), odds) for row, odds in zip(a.tolist(), b.tolist(), strict=True)]
-            for a, b in zip(ids, chances, strict=True)
+            [top_tokens(*mask, tokenizer) for mask in zip(a, b, strict=True)] for a, b in zip(ids, chances, strict=True)
         ]
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
@@ -167,18 +164,18 @@ class _TiedOutput(nn.Module):
         # In a tuple, so that the encoder's weights do not count as the head's too.
         self.shared = (encoder,)
         self.bias = nn.Parameter(torch.zeros(encoder.config.vocab_size))
-        self.multiplier = Multiplier()
+        self.matmul = CachedMatmul()
 
     def train(self, mode: bool = True) -> Self:
         """Other tasks' steps change the table without a call of this head, so its copy goes now."""
         if mode:
-            self.multiplier = Multiplier()
+            self.matmul = CachedMatmul()
         return super().train(mode)
 
     def forward(self, rows: Tensor) -> Tensor:
         [encoder] = self.shared
-        # The multiplier keeps a copy of the table, which is only worth its memory where it spares a cast in each pass.
-        multiply = self.multiplier if encoder.precision == "bf16" else functional.linear
+        # The matmul keeps a copy of the table, which is only worth its memory where it spares a cast in each pass.
+        multiply = self.matmul if encoder.precision == "bf16" else functional.linear
         with encoder.autocast():
             return multiply(rows, encoder.embeddings.words.weight, self.bias).float()
 
@@ -187,11 +184,3 @@ def _with(tokens: Tokens, chosen: NDArray[np.int64], shown: Any) -> Tokens:
     ids = tokens.ids.copy()
     ids[chosen] = shown
     return replace(tokens, ids=ids).reading(chosen.tolist())
-
-
-def _summed(tokens: list[str], chances: list[float]) -> dict[str, float]:
-    """Byte-level vocabularies hold a word twice: with and without the space before it."""
-    summed: dict[str, float] = {}
-    for token, chance in zip(tokens, chances, strict=True):
-        summed[token] = summed.get(token, 0) + chance
-    return dict(sorted(summed.items(), key=lambda item: -item[1]))

@@ -13,17 +13,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from extrabert.data import Example
-from extrabert.errors import InputError, listing, quoted, require, require_choice
+from extrabert.data.labels import are_multi_hot
+from extrabert.decoding.labels import above_thresholds, by_label
+from extrabert.errors import InputError, quote_list, quoted, require, require_choice
 from extrabert.model import BertEncoder
 from extrabert.tasks import metrics
-from extrabert.tasks.findings import Concern, Finding, label_findings
+from extrabert.tasks.findings import Answer, Concern, Finding, label_findings
 from extrabert.tasks.labelled import LabelledTask, in_order, is_list_of_labels
-from extrabert.tasks.task import Answer, Encoded, register_task
+from extrabert.tasks.task import Encoded, register_task
 
-_LEAST_LABELS_TO_TUNE_ON = 50
+_MIN_LABELS_TO_TUNE_ON = 50
 
 
-@register_task("multi_label", yielding=True)
+@register_task("multi_label")
 @dataclass(frozen=True)
 class MultiLabel(LabelledTask):
     """Binary cross-entropy for each of `labels`. An answer lists those that apply. Scores: micro and macro F1.
@@ -59,11 +61,11 @@ class MultiLabel(LabelledTask):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
-        found = {label for example in examples if is_list_of_labels(example.label) for label in example.label}
+        rows = [example.label for example in examples if is_list_of_labels(example.label)]
+        found = {label for row in rows for label in row}
         require(found, "no example has a list of labels. Give lists, or read the file with label_separator=.")
-        lengths = {len(example.label) for example in examples if is_list_of_labels(example.label)}
         require(
-            not (found <= {0, 1} and len(lengths) == 1 and min(lengths) > 1),
+            not are_multi_hot(rows, width=max(2, len(rows[0]))),
             "its labels are rows of 0 and 1. Read them with labels= to name each place, or list the names that apply.",
         )
         return cls(**{"labels": in_order(found), **options})
@@ -80,7 +82,7 @@ class MultiLabel(LabelledTask):
         return head
 
     def target(self, label: Any) -> np.ndarray:
-        if not is_list_of_labels(label) or _is_multi_hot(label):
+        if not is_list_of_labels(label) or are_multi_hot([label]):
             raise InputError(f"its label is {quoted(label)}. List the labels that apply, or give [] for none.")
         applies = np.zeros(self.outputs, bool)
         applies[list(map(self.index, label))] = True
@@ -90,15 +92,16 @@ class MultiLabel(LabelledTask):
         return functional.binary_cross_entropy_with_logits(outputs, targets.float(), reduction="sum")
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
-        chances = outputs.sigmoid()
-        if probabilities:
-            return [dict(zip(self.labels, row, strict=True)) for row in chances.tolist()]
-        applies = chances.numpy(force=True) >= np.array(self._thresholds)
-        return [[self.labels[index] for index in np.flatnonzero(row).tolist()] for row in applies]
+        chances = self.served(outputs).numpy(force=True)
+        return (
+            by_label(chances, self.labels)
+            if probabilities
+            else above_thresholds(chances, self.labels, self._thresholds)
+        )
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         true, chances = torch.from_numpy(np.array(list(map(self.target, labels)))), outputs.sigmoid()
-        if true.sum() < _LEAST_LABELS_TO_TUNE_ON:
+        if true.sum() < _MIN_LABELS_TO_TUNE_ON:
             return self
 
         def micro_f1(task: Self) -> float:
@@ -121,7 +124,7 @@ class MultiLabel(LabelledTask):
         return super().serving_notes() | {"thresholds": self._thresholds}
 
     def describe(self) -> str:
-        return f"any of {len(self.labels):,} labels: {listing(self.labels, 100)}"
+        return f"any of {len(self.labels):,} labels: {quote_list(self.labels, 100)}"
 
     def stratum(self, label: Any) -> Hashable:
         return max(map(self.index, label), default=None)
@@ -137,7 +140,7 @@ class MultiLabel(LabelledTask):
         in_training = Counter(label for example in train for label in self._named(example.label))
         counts = self._counts([answer for answer, _ in answers], [example.label for example in dev])
         findings = label_findings(self.labels, in_training, *counts)
-        if self.thresholds is None and counts[1].total() < _LEAST_LABELS_TO_TUNE_ON:
+        if self.thresholds is None and counts[1].total() < _MIN_LABELS_TO_TUNE_ON:
             findings.append(
                 Concern("Dev has too few labels to tune the threshold of 0.5. Add some, or set thresholds.")
             )
@@ -157,8 +160,3 @@ class MultiLabel(LabelledTask):
         if isinstance(self.thresholds, Mapping):
             return [self.thresholds.get(label, self.tuned_threshold) for label in self.labels]
         return [self.tuned_threshold if self.thresholds is None else self.thresholds] * self.outputs
-
-
-def _is_multi_hot(label: Any) -> bool:
-    """Taken as a list of labels, [0, 1, 0] would silently mean the classes 0 and 1."""
-    return is_list_of_labels(label) and len(label) > len(set(label)) and set(label) <= {0, 1}

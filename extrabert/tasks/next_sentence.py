@@ -13,16 +13,17 @@ from extrabert.data import Example
 from extrabert.errors import require
 from extrabert.heads import Dense, TaskHead
 from extrabert.heads.dense import load_stored
-from extrabert.model import BertEncoder, Tokenizer
+from extrabert.model import BertEncoder
 from extrabert.tasks.classification import Classification
 from extrabert.tasks.task import Use, register_task
+from extrabert.tokenization import Tokenizer
 
 # Before a small letter, a full stop usually ends an abbreviation, and a line break only wraps a sentence.
 _SURE_ENDS = r"(?<=[.!?])\s*\n\s*|(?<=[\u3002\uff01\uff1f])"
 _LIKELY_ENDS = r"(?:(?<=[.!?])\s+|\s*\n\s*)"
 
 
-@register_task("next_sentence", yielding=True)
+@register_task("next_sentence")
 @dataclass(frozen=True, kw_only=True)
 class NextSentence(Classification):
     """Learns from plain documents, and answers a pair with "next" or "random".
@@ -42,12 +43,12 @@ class NextSentence(Classification):
 
     def build(self, encoder: BertEncoder) -> nn.Module:
         head = super().build(encoder)
-        if self.stored_head and (stored := encoder.stored_heads.get(self.stored_head)):
+        if self.head == Dense() and (stored := encoder.stored_heads.get("next_sentence")):
             load_stored(head, stored)
         return head
 
     @property
-    def stored_head(self) -> str | None:
+    def stored_head(self) -> str | None:  # type: ignore[override]
         return "next_sentence" if self.head == Dense() else None
 
     def fit(self, examples: Sequence[Example]) -> Self:

@@ -9,25 +9,24 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from extrabert.data import Example
-from extrabert.data.table import as_text
+from extrabert.data.cells import as_text
+from extrabert.decoding.spans import NO_ANSWER, Passage, best_span
 from extrabert.errors import InputError, quoted, require, require_count
-from extrabert.model import Tokenizer
-from extrabert.model.tokens import Located, Span, windows
 from extrabert.tasks import metrics
-from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Rows
-from extrabert.tasks.task import Answer, Encoded, Task, Use, register_task, rows_by_example
-from extrabert.tasks.token_reading import OVERLAP, require_token_head
+from extrabert.tasks.findings import MISTAKES_SHOWN, Answer, Finding, Rows
+from extrabert.tasks.task import Encoded, Task, Use, outputs_by_example, register_task, require_token_head
+from extrabert.tokenization import Tokenizer
+from extrabert.tokenization.tokens import Span
+from extrabert.tokenization.windows import OVERLAP, windows
 
 _START = re.compile(r"(-?[0-9]{1,18})?")
 _USUAL_LONGEST_ANSWER = 30
-_NO_ANSWER = {"text": "", "start": None, "end": None}
 
 
-@register_task("question_answering", yielding=True)
+@register_task("question_answering")
 @dataclass(frozen=True, kw_only=True)
 class QuestionAnswering(Task):
     """Extractive answers to `(question, passage)` pairs. A passage of any length is read in overlapping windows.
@@ -119,7 +118,7 @@ class QuestionAnswering(Task):
                 targets = [_targets(run, answer if whole else answer.clip(*run)) for run in runs]
                 encoded += [Encoded((tokens,), rows) for tokens, rows in zip(sequences, targets, strict=True)]
             else:
-                encoded.append(Encoded(tuple(sequences), context=(example.texts[1], passage, runs)))
+                encoded.append(Encoded(tuple(sequences), context=Passage(example.texts[1], passage, runs)))
         return encoded
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -152,7 +151,7 @@ class QuestionAnswering(Task):
 
     def baseline_answers(self, train: Sequence[Example], dev: Sequence[Example]) -> list[Any]:
         """The better of giving no answer and giving the whole passage."""
-        options = [[_NO_ANSWER] * len(dev), [{"text": example.text_pair} for example in dev]]
+        options = [[NO_ANSWER] * len(dev), [{"text": example.text_pair} for example in dev]]
         return max(options, key=lambda answers: self.score(answers, [example.label for example in dev])["f1"])
 
     def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
@@ -191,27 +190,8 @@ class QuestionAnswering(Task):
         return metrics.answer_match(answer["text"], [text for text, _ in self.target(label)])
 
     def _answers(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Answer]:
-        parts = rows_by_example(outputs, encoded)
-        return [self._answer(rows, *item.context) for item, rows in zip(encoded, parts, strict=True)]
-
-    def _answer(self, outputs: np.ndarray, text: str, passage: Located, runs: list[Span]) -> Answer:
-        if not len(passage):
-            return dict(_NO_ANSWER), 1.0
-        spans, nothing = [], []
-        for (offset, _), rows in zip(runs, np.split(outputs, len(runs)), strict=True):
-            ends = np.append(rows[1:, 1], np.full(self._longest - 1, -np.inf))
-            merits = rows[1:, :1] + sliding_window_view(ends, self._longest)
-            first, more = np.unravel_index(merits.argmax(), merits.shape)
-            total = np.logaddexp.reduce(rows).sum()
-            spans.append((merits[first, more], total, offset + first, offset + first + more))
-            nothing.append((rows[0].sum(), total))
-        (merit, total, first, last), (least, its_total) = max(spans), min(nothing)
-        if self.unanswerable and least > merit:
-            return dict(_NO_ANSWER), float(np.exp(least - its_total))
-        # Some tokenizers count the space before a word as part of it.
-        found = text[passage.starts[first] : passage.ends[last]]
-        start = int(passage.ends[last]) - len(found.lstrip())
-        return {"text": found.strip(), "start": start, "end": start + len(found.strip())}, float(np.exp(merit - total))
+        parts = zip(encoded, outputs_by_example(outputs, encoded), strict=True)
+        return [best_span(rows, item.context, self._longest, bool(self.unanswerable)) for item, rows in parts]
 
 
 def _find(answer: str, passage: str) -> int:

@@ -14,8 +14,8 @@ from extrabert.data import Example
 from extrabert.data.labels import looks_numeric
 from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.tasks import metrics
-from extrabert.tasks.findings import MISTAKES_SHOWN, Finding, Points, Rows
-from extrabert.tasks.task import Answer, Encoded, Task, Use, register_task
+from extrabert.tasks.findings import MISTAKES_SHOWN, Answer, Finding, Points, Rows
+from extrabert.tasks.task import Encoded, Task, Use, register_task
 
 
 @register_task("regression")

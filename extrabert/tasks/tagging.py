@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,15 +12,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from extrabert.data import Example
-from extrabert.data.label_lists import ENTITY_TAG, mostly_entity_tags
-from extrabert.errors import InputError, listing, quoted, require
-from extrabert.model import Tokenizer
-from extrabert.model.tokens import Located, Span
-from extrabert.tasks import entities, metrics
-from extrabert.tasks.findings import Finding, label_findings
+from extrabert.data.labels import ENTITY_TAG, mostly_entity_tags
+from extrabert.decoding import entities
+from extrabert.errors import InputError, quote_list, quoted, require
+from extrabert.tasks import metrics
+from extrabert.tasks.findings import Answer, Finding, label_findings
 from extrabert.tasks.labelled import LabelledTask, in_order, is_list_of_labels
-from extrabert.tasks.task import Answer, Encoded, Use, register_task, rows_by_example
-from extrabert.tasks.token_reading import read_in_windows, require_token_head
+from extrabert.tasks.task import Encoded, Use, outputs_by_example, register_task, require_token_head
+from extrabert.tokenization import Tokenizer
+from extrabert.tokenization.tokens import Span, TokenOffsets
+from extrabert.tokenization.windows import read_in_windows
 
 # Raw text is tagged in pieces that end at spaces and punctuation, and at each character of a script without spaces.
 _PIECES = pre_tokenizers.Sequence(
@@ -29,7 +29,7 @@ _PIECES = pre_tokenizers.Sequence(
 )
 
 
-@register_task("tagging", yielding=True)
+@register_task("tagging")
 @dataclass(frozen=True)
 class Tagging(LabelledTask):
     """Cross-entropy at each word's first token. A text of any length is read in overlapping windows.
@@ -91,7 +91,7 @@ class Tagging(LabelledTask):
             parts = read_in_windows(
                 located.ids, _first_tokens(example.text, located, example.spans or places or ()), tokenizer
             )
-            context = _Rows(example.text, places, [row for _, members in parts for row in members.tolist()])
+            context = entities.Words(example.text, places, [row for _, members in parts for row in members.tolist()])
             encoded.append(Encoded(tuple(tokens for tokens, _ in parts), context=context))
         return encoded
 
@@ -99,18 +99,8 @@ class Tagging(LabelledTask):
         return functional.cross_entropy(outputs, targets, reduction="sum")
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
-        answers: list[Any] = []
-        for item, best in zip(encoded, rows_by_example(outputs.argmax(1), encoded), strict=True):
-            text, places = item.context.text, item.context.places
-            tags = [self.labels[index] for index in best[np.argsort(item.context.word_of_row)].tolist()]
-            if places is None:
-                answers.append(tags)
-            else:
-                if self._marks_entities:
-                    entities.join_pieces(tags, [a[1] == b[0] for a, b in pairwise(places)])
-                found = [(label, places[first][0], places[stop - 1][1]) for label, first, stop in self._units(tags)]
-                answers.append([{"text": text[a:b], "label": label, "start": a, "end": b} for label, a, b in found])
-        return answers
+        parts = zip(encoded, outputs_by_example(outputs.argmax(1), encoded), strict=True)
+        return [entities.answer(best, item.context, self.labels, self._marks_entities) for item, best in parts]
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         pairs = [pair for a, b in zip(predictions, labels, strict=True) for pair in zip(a, self._named(b), strict=True)]
@@ -128,7 +118,7 @@ class Tagging(LabelledTask):
         return super().serving_notes() | {"entities": self._marks_entities}
 
     def describe(self) -> str:
-        return f"tagging words with {len(self.labels):,} tags: {listing(self.labels, 100)}"
+        return f"tagging words with {len(self.labels):,} tags: {quote_list(self.labels, 100)}"
 
     def baseline_answers(self, train: Sequence[Example], dev: Sequence[Example]) -> list[Any]:
         """Each word's commonest tag in training, and the commonest of all for a new word."""
@@ -142,7 +132,7 @@ class Tagging(LabelledTask):
         counts = self._counts([tags for tags, _ in answers], [example.label for example in dev])
         return label_findings(list(in_training | counts[1]), in_training, *counts)
 
-    def _training_tags(self, example: Example, located: Located) -> tuple[np.ndarray, np.ndarray]:
+    def _training_tags(self, example: Example, located: TokenOffsets) -> tuple[np.ndarray, np.ndarray]:
         """The later pieces of a word such as "O'Neil" learn its tag too, because raw text is tagged by pieces."""
         spans, tags = example.spans or (), self.target(example.label)
         positions = _first_tokens(example.text, located, spans).tolist()
@@ -164,7 +154,7 @@ class Tagging(LabelledTask):
         return [Counter(unit[1] for unit in sorted(units, key=str)) for units in (true & predicted, true, predicted)]
 
     def _units(self, tags: Sequence[Any]) -> list[tuple[Any, int, int]]:
-        return entities.find(tags) if self._marks_entities else [(tag, at, at + 1) for at, tag in enumerate(tags)]
+        return entities.units(tags, self._marks_entities)
 
     def _named(self, tags: Sequence[Any]) -> list[Any]:
         return [self.labels[index] for index in self.target(tags)]
@@ -179,15 +169,7 @@ class Tagging(LabelledTask):
         return [self.labels.index(tag) if tag in self.labels else own for own, tag in enumerate(inside)]
 
 
-@dataclass(frozen=True, slots=True)
-class _Rows:
-    text: str
-    places: list[Span] | None
-    """The pieces of a raw text. None where the user gave words."""
-    word_of_row: list[int]
-
-
-def _first_tokens(text: str, located: Located, words: Sequence[Span]) -> np.ndarray:
+def _first_tokens(text: str, located: TokenOffsets, words: Sequence[Span]) -> np.ndarray:
     """-1 for a word that the tokenizer drops, as it does a zero-width space."""
     found = []
     for (start, _), (first, stop) in zip(words, located.tokens_of(words).tolist(), strict=True):
@@ -197,7 +179,7 @@ def _first_tokens(text: str, located: Located, words: Sequence[Span]) -> np.ndar
     return np.array(found, np.int64)
 
 
-def _pieces(text: str, located: Located) -> list[Span]:
+def _pieces(text: str, located: TokenOffsets) -> list[Span]:
     """Pieces that begin in the same token are one, and those without a token are none."""
     places = [place for _, place in _PIECES.pre_tokenize_str(text)]
     merged: dict[int, Span] = {}

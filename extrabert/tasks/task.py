@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self
@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from extrabert.data import Example
 from extrabert.errors import InputError, quoted, require
 from extrabert.heads import Linear, TaskHead
-from extrabert.model import BertEncoder, Tokenizer, Tokens
-from extrabert.registry import Registry
-from extrabert.tasks import score_names
-from extrabert.tasks.findings import Finding
+from extrabert.model import BertEncoder
+from extrabert.registry import Registry, is_built_in
+from extrabert.tasks import metrics
+from extrabert.tasks.abilities import Detectable, Exportable, Reportable
+from extrabert.tasks.findings import Answer
+from extrabert.tokenization import Tokenizer, Tokens
 
 Use = Literal["predict", "score", "train"]
-Answer = tuple[Any, float | None]
-"""A prediction and its confidence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,23 @@ class Encoded:
         return any(tokens.cut for tokens in self.sequences)
 
 
-def rows_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:
+Row = Mapping[str, Encoded]
+"""One row of a table, as each of the tasks that it has a label for encodes it. The encoder reads its text once."""
+
+
+def length_of(row: Row) -> int:
+    return max(item.length for item in row.values())
+
+
+def by_task(rows: Iterable[Row]) -> dict[str, list[Encoded]]:
+    items: dict[str, list[Encoded]] = {}
+    for row in rows:
+        for name, item in row.items():
+            items.setdefault(name, []).append(item)
+    return items
+
+
+def outputs_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:
     """Split a head's outputs, on the host: one row for each example, or one for each span that it reads."""
     counts = [item.spans for item in encoded]
     counts = counts if sum(counts) == len(outputs) else [len(outputs) // len(encoded)] * len(encoded)
@@ -63,10 +79,11 @@ def rows_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(ABC):
+class Task(Detectable, Reportable, Exportable, ABC):
     """Describes a problem. A task holds neither data nor weights, and is saved as its registered name and its fields.
 
     A kind with one answer for each text or pair implements the abstract methods. Others override `encode` too.
+    Detection, reporting and export are separate abilities, in `abilities.py`.
 
     Attributes:
         head: The recipe for the task's own layers.
@@ -76,9 +93,7 @@ class Task(ABC):
             "f1", need no mention.
         compares_rows: Whether `loss` sets rows against each other, and so must see all of a step's at once. A trial
             before training also finds that out.
-        needs_labels: False for a kind that learns from plain text.
-        takes_words: Whether an input that is a list of strings is a text's words, and not a pair.
-        counts_characters: Whether answers hold places in the text, which must then keep its spaces.
+        stored_head: For a pre-training task, which of the encoder's `stored_heads` it starts from and then replaces.
     """
 
     head: TaskHead = field(default_factory=Linear)
@@ -87,9 +102,20 @@ class Task(ABC):
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     higher_is_better: ClassVar[tuple[str, ...]] = ()
     compares_rows: ClassVar[bool] = False
-    needs_labels: ClassVar[bool] = True
-    takes_words: ClassVar[bool] = False
-    counts_characters: ClassVar[bool] = False
+    stored_head: ClassVar[str | None] = None
+    augments: ClassVar[bool] = False
+    calibrates: ClassVar[bool] = False
+    custom_methods: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls) -> None:
+        """Overriding a method declares the ability that goes with it. No other code asks what a class overrides."""
+        super().__init_subclass__()
+        names = ("target", "loss", "decode", "score", "encode", "augment", "build", "calibrate", "served", "reads")
+        owner = {name: next(base for base in cls.__mro__ if name in vars(base)) for name in names}
+        cls.augments, cls.calibrates = owner["augment"] is not Task, owner["calibrate"] is not Task
+        cls.custom_methods = frozenset(name for name in names if not is_built_in(owner[name]))
+        if owner["encode"] is not Task and owner["reads"] is Exportable:
+            cls.reads = None
 
     def __post_init__(self) -> None:
         require(isinstance(self.head, TaskHead), f"head must be like eb.heads.MLP(), not {quoted(self.head)}.")
@@ -137,27 +163,12 @@ class Task(ABC):
         for names, lower in [(self.lower_is_better, True), (self.higher_is_better, False)]:
             if score in ([names] if isinstance(names, str) else names):
                 return lower
-        if (known := score_names.lower_is_better(score)) is None:
+        if (known := metrics.lower_is_better(score)) is None:
             raise InputError(
                 f"{type(self).__name__} does not say whether more or less of its score {score!r} is better. "
                 f"In the class, set higher_is_better = ({score!r},) or lower_is_better = ({score!r},)."
             )
         return known
-
-    @classmethod
-    def reading_options(cls) -> dict[str, Any]:
-        """The arguments of `data.read` that the command line gives for this kind's files."""
-        return {} if cls.needs_labels else {"label": False}
-
-    @classmethod
-    def recognises(cls, examples: Sequence[Example]) -> bool:
-        """Whether the labelled examples have a form that shows `eb.train` that they are of this kind."""
-        return False
-
-    @classmethod
-    def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
-        """Make the task for `eb.train`, taking from the labelled examples any argument that `options` lacks."""
-        return cls(**options)
 
     @property
     def takes_pairs(self) -> bool | None:
@@ -208,62 +219,32 @@ class Task(ABC):
         """Make the task's layers. They may share a weight with the encoder."""
         return self.head.build(encoder.width, self.outputs)
 
-    @property
-    def stored_head(self) -> str | None:
-        """For a pre-training task, which of the encoder's `stored_heads` its head starts from and then replaces."""
-        return None
-
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
         """Each answer's probability, for a kind that has one."""
         return [None] * len(encoded)
-
-    def answer(self, outputs: Tensor, encoded: Sequence[Encoded], **options: Any) -> list[Answer]:
-        answers = self.decode(outputs, encoded, **options)
-        require(len(answers) == len(encoded), f"{type(self).__name__}.decode must return one answer for each example.")
-        return list(zip(answers, self.confidence(outputs, encoded), strict=True))
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         """Return a copy with the values that the trained head's outputs for the dev examples settle."""
         return self
 
-    def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
-        """What the report shows about `calibrate`."""
-        return []
-
-    @property
-    def reads(self) -> Literal["text", "tokens", "masks"] | None:
-        """What an exported graph gives the head: a vector for each text, each token or each mask. None bars export."""
-        return "text" if type(self).encode is Task.encode else None
-
-    def served(self, outputs: Tensor) -> Tensor:
-        """What an exported graph returns for the head's outputs."""
-        return outputs
-
-    def serving_notes(self) -> dict[str, Any]:
-        """The plain values that a server needs to turn those into answers."""
-        return {}
-
     def describe(self) -> str:
         """What the task does, in a line."""
         return TASKS.name_of(self)
 
-    def stratum(self, label: Any) -> Hashable:
-        """A dev set that is held out keeps the shares of the labels that differ in this."""
-        return None
 
-    def baseline(self, labels: Sequence[Any]) -> Any:
-        """The best constant answer for these training labels, or None if the kind has none."""
-        return None
-
-    def baseline_answers(self, train: Sequence[Example], dev: Sequence[Example]) -> list[Any] | None:
-        """Answers to the dev examples that take no model. By default, `baseline` for each."""
-        constant = self.baseline([example.label for example in train])
-        return None if constant is None else [constant] * len(dev)
-
-    def findings(self, train: Sequence[Example], dev: Sequence[Example], answers: Sequence[Answer]) -> list[Finding]:
-        """What the report shows about the answers to the dev examples."""
-        return []
+def with_confidence(task: Task, outputs: Tensor, encoded: Sequence[Encoded], **options: Any) -> list[Answer]:
+    answers = task.decode(outputs, encoded, **options)
+    require(len(answers) == len(encoded), f"{type(task).__name__}.decode must return one answer for each example.")
+    return list(zip(answers, task.confidence(outputs, encoded), strict=True))
 
 
 TASKS: Registry[Task] = Registry("task", Task)
 register_task = TASKS.register
+
+
+def require_token_head(task: Task) -> None:
+    require(
+        not task.head.siamese and task.head.pooling == "first",
+        f"{type(task).__name__} reads single tokens, so {task.head} does not fit it. "
+        "Use a head that is not siamese, such as eb.heads.Linear(), and leave its pooling as it is.",
+    )

@@ -1,10 +1,6 @@
-"""Training: sampling, the step, the loop, resuming, reports, and `train`."""
+"""`MultiTaskTrainer`. `loop.py` has the training loop, and `step.py` computes one step's gradient."""
 
 from extrabert.training.callbacks import Callback, JsonLinesLog, TensorBoard
-from extrabert.training.comparing import compare
-from extrabert.training.comparison import Comparison
-from extrabert.training.one_call import train
-from extrabert.training.report import Report
 from extrabert.training.trainer import MultiTaskTrainer
 
-__all__ = ["Callback", "Comparison", "JsonLinesLog", "MultiTaskTrainer", "Report", "TensorBoard", "compare", "train"]
+__all__ = ["Callback", "JsonLinesLog", "MultiTaskTrainer", "TensorBoard"]

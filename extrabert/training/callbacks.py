@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from extrabert.errors import needing_extra, printable, require
-from extrabert.training.report import Cosine, Evaluation, Losses, Report
+from extrabert.errors import importing_extra, require
+from extrabert.log import logger
+from extrabert.reporting.report import Cosine, Evaluation, Losses, Report
 
 Entry = Losses | Cosine | Evaluation
 
@@ -59,7 +60,7 @@ class TensorBoard(Callback):
     """Writes losses, cosines and dev scores as TensorBoard scalars."""
 
     def __init__(self, folder: str | Path) -> None:
-        with needing_extra("tensorboard"):
+        with importing_extra("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
         self._open = partial(SummaryWriter, str(Path(folder).expanduser()))
 
@@ -86,7 +87,7 @@ class ProgressBar(Callback):
     """Shows the device, the time left and the dev scores, on standard error."""
 
     def on_start(self, report: Report, total_steps: int | None) -> None:
-        print(report.device, file=sys.stderr)
+        logger.info(report.device)
         self._bar = tqdm(
             total=1.0,
             initial=report.steps / total_steps if total_steps else 0,
@@ -104,7 +105,7 @@ class ProgressBar(Callback):
         if isinstance(entry, Evaluation):
             scores = [f"{task} {next(iter(values.values())):.3f}" for task, values in entry.scores.tasks.items()]
             line = f"Epoch {round(entry.epoch, 2):g}, dev: {', '.join(scores)}; overall {entry.scores.overall:.3f}"
-            self._bar.write(printable(line), file=sys.stderr)
+            logger.info(line)
 
     def on_end(self, report: Report) -> None:
         self._bar.close()

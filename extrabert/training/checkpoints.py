@@ -9,15 +9,17 @@ from typing import Any
 
 from torch import Tensor
 
-from extrabert import processes, storage
-from extrabert.atomic import committed
+from extrabert import distributed
 from extrabert.data import Example
 from extrabert.errors import InputError, require
 from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel, recipes
-from extrabert.training.feed import Feed
-from extrabert.training.report import Report
+from extrabert.reporting.report import Report
+from extrabert.storage.atomic import committed
+from extrabert.storage.folders import TensorSnapshot, save_folder, write_tensors
+from extrabert.storage.snapshot import digest, write_json
+from extrabert.training.sampler import Sampler
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
 
@@ -46,7 +48,7 @@ class Checkpoints:
         self.notes: dict[str, Any] = {}
 
     def record(self) -> dict[str, Any] | None:
-        files = storage.Snapshot(self.folder, [_RECORD_FILE])
+        files = TensorSnapshot(self.folder, [_RECORD_FILE])
         if not files.has(_RECORD_FILE):
             return None
         with files.parsing(_RECORD_FILE) as record:
@@ -79,13 +81,13 @@ class Checkpoints:
         return record["progress"]
 
     def tensors(self) -> Tensors:
-        digest = (self.record() or {}).get("digest")
+        stored = (self.record() or {}).get("digest")
         require(
-            digest is None or digest == storage.digest(committed(self.folder, _TENSORS_FILE)),
+            stored is None or stored == digest(committed(self.folder, _TENSORS_FILE)),
             f"{self.folder / _TENSORS_FILE} is damaged. Restore it, or start the run again.",
         )
         groups: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}, "strategy": {}, "best": {}}
-        for path, tensor in storage.Snapshot(self.folder, [_TENSORS_FILE]).tensors(_TENSORS_FILE).items():
+        for path, tensor in TensorSnapshot(self.folder, [_TENSORS_FILE]).tensors(_TENSORS_FILE).items():
             group, _, name = path.partition("/")
             # A copy, so that nothing stays mapped to a file that the next save replaces.
             groups[group][name] = tensor.clone()
@@ -101,17 +103,16 @@ class Checkpoints:
     ) -> None:
         def write(folder: Path) -> None:
             flat = {f"{group}/{name}": t for group, part in (tensors or {}).items() for name, t in part.items()}
-            storage.write_tensors(folder / _TENSORS_FILE, flat)
+            write_tensors(folder / _TENSORS_FILE, flat)
             record = {"format_version": FORMAT_VERSION, "run": identity, "progress": progress, "retired": retired}
-            digest = {"digest": storage.digest(folder / _TENSORS_FILE)}
-            storage.write_json(folder / _RECORD_FILE, record | digest | self.notes)
+            write_json(folder / _RECORD_FILE, record | {"digest": digest(folder / _TENSORS_FILE)} | self.notes)
 
-        storage.save_folder(self.folder, write, own_if=[_RECORD_FILE], overwrite=self.overwrite)
+        save_folder(self.folder, write, own_if=[_RECORD_FILE], overwrite=self.overwrite)
 
     def retire(self) -> None:
         """Drop the weights once the model is safe elsewhere, and keep only the word that this run finished."""
-        record = self.record() if processes.is_first() else None
-        self.save(record["run"] if record else {}, retired=True)
+        record = self.record() if distributed.is_main() else None
+        self.save(without_dev_data(record["run"]) if record else {}, retired=True)
 
 
 def state_of(strategy: Strategy) -> Mapping[str, Tensor]:
@@ -128,7 +129,7 @@ def state_of(strategy: Strategy) -> Mapping[str, Tensor]:
 
 
 def identify(
-    model: MultiTaskModel, strategy: Strategy, settings: Settings, budget: Budget, feeds: Mapping[str, Feed]
+    model: MultiTaskModel, strategy: Strategy, settings: Settings, budget: Budget, samplers: Mapping[str, Sampler]
 ) -> Identity:
     """All that decides a run's updates, under names that an error can show. Texts appear only as digests."""
     identity = identify_setup(model.encoder, settings, budget) | {
@@ -136,10 +137,12 @@ def identify(
         "strategy": type(strategy).__name__,
         **_flattened(strategy.arguments(), "the strategy"),
         "tasks": list(model.tasks),
-        "tasks with data": list(feeds),
+        "tasks with data": list(samplers),
     }
-    for name, feed in feeds.items():
-        identity |= identify_data(name, feed.train, feed.given_dev) | _flattened(recipes.to_json(feed.task), repr(name))
+    for name, sampler in samplers.items():
+        identity |= identify_data(name, sampler.train, sampler.given_dev) | _flattened(
+            recipes.to_json(sampler.task), repr(name)
+        )
     return as_stored(identity)
 
 
@@ -160,6 +163,11 @@ def identify_data(name: str, train: Sequence[Example], dev: Sequence[Example]) -
         digest = digest_of((e.texts, e.label, *([e.spans] if e.spans else [])) for e in examples)
         identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
     return identity
+
+
+def without_dev_data(identity: Identity) -> Identity:
+    """For what stays beside a saved model. The digest of a small dev set would confirm a guess at its rows."""
+    return {key: value for key, value in identity.items() if not key.startswith("the dev data of ")}
 
 
 def as_stored(identity: Identity) -> Identity:

@@ -28,12 +28,14 @@ class RunRows:
         self._data, self._labelled = data, {name: tasks[name].needs_labels for name in data}
         self._encoder, self._provenance = encoder, {name: provenance.get(name, Provenance()) for name in data}
         self.are_old_files: set[str] = set()
-        """The tasks whose rows a model of format 1 was trained on."""
-        for name, part in data.items() if encoder.is_from_format_1 else ():
-            if encoder.is_old_file(rows := [*part.train, *part.dev]):
-                self.are_old_files.add(name)
+        """The tasks whose training rows a model of format 1 was trained on."""
+        for name, splits in data.items() if encoder.is_from_format_1 else ():
+            for rows in filter(encoder.is_old_file, (splits.train, splits.dev)):
                 keys, is_dev = row_keys(rows, labelled=self._labelled[name]), encoder.are_old_dev(rows)
                 self._encoder = self._encoder.adding(keys[~is_dev], keys[is_dev]).without_old_dev(rows)
+                if rows is splits.train or is_dev.all():
+                    self.are_old_files.add(name)
+        self.unrecorded_tasks = encoder.unrecorded_tasks - self.are_old_files
 
     def learnt_earlier(self, name: str, examples: Sequence[Example]) -> NDArray[np.bool_]:
         """True for each row that was, and by chance for a few others."""
@@ -43,7 +45,7 @@ class RunRows:
         keys = row_keys(examples, labelled=self._labelled[name])
         return records[0].may_include(keys) | records[1].may_include(keys)
 
-    def honest_dev(self, name: str) -> tuple[list[Example], int, int]:
+    def unlearnt_dev(self, name: str) -> tuple[list[Example], int, int]:
         """The dev rows to score. Also how many others this run trains on, and how many more may be learnt already."""
         dev = self._data[name].dev
         if not dev:
@@ -57,12 +59,11 @@ class RunRows:
         encoder, dev_keys = self._encoder, np.concatenate(list(self._dev_keys.values()))
         if not model.encoder.frozen:
             encoder = encoder.adding(np.concatenate(list(self._train_keys.values())), dev_keys)
-        model.encoder.learnt_rows = encoder
+        model.encoder.learnt_rows = replace(encoder, unrecorded_tasks=self.unrecorded_tasks)
         for name, before in self._provenance.items():
             own = self._train_keys[name][~encoder.may_include(self._train_keys[name])]
-            unknown = before.learnt_unknown_rows and name not in self.are_old_files
             learnt_rows = before.learnt_rows.adding(own, dev_keys)
-            model.provenance[name] = replace(before, learnt_rows=learnt_rows, learnt_unknown_rows=unknown)
+            model.provenance[name] = replace(before, learnt_rows=learnt_rows)
 
     @cached_property
     def _train_keys(self) -> dict[str, Keys]:

@@ -1,11 +1,12 @@
 """AdamW with warm-up, decay, clipping and loss scaling. It skips a step whose gradient is not finite."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
 
+from extrabert import distributed
 from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
 from extrabert.training.settings import Settings
@@ -105,3 +106,20 @@ def peak_rates(model: MultiTaskModel, settings: Settings) -> dict[nn.Parameter, 
 def default_learning_rate(width: int) -> float:
     """A power law through the rates that work at two widths: 4e-4 at 128 and 4e-5 at 768."""
     return 4e-5 * (768 / width) ** 1.285
+
+
+class BatchNormSync:
+    def __init__(self, model: MultiTaskModel) -> None:
+        self._kept = {name: [(b, b.clone()) for b in model.head(name).buffers()] for name in model.tasks}
+
+    def settle(self, tasks: Iterable[str], finite: Tensor) -> None:
+        """After a step, give every process the same statistics; after a skipped step, those from before it."""
+        for buffer, before in (pair for name in tasks for pair in self._kept[name]):
+            if distributed.world_size() > 1 and buffer.is_floating_point():
+                # Averaging the change, and not the value, leaves a constant buffer exactly as it was.
+                change = buffer - before
+                distributed.all_reduce_sum(change)
+                buffer.copy_(before + change / distributed.world_size())
+            else:
+                distributed.broadcast(buffer)
+            before.copy_(buffer.copy_(torch.where(finite, buffer, before)))

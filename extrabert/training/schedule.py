@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from extrabert.errors import listing, require, require_count
+from extrabert.errors import quote_list, require, require_count
 from extrabert.gradients import Step, Strategy
 from extrabert.training.settings import require_positive
 
@@ -68,7 +68,7 @@ class Schedule:
         steps = [{name: count for name, count in step.items() if count} for step in planned]
         require(
             steps and all(name in self._sizes and count > 0 for step in steps for name, count in step.items()),
-            f"{type(self._strategy).__name__}.plan must give steps that count examples of {listing(self._sizes)}.",
+            f"{type(self._strategy).__name__}.plan must give steps that count examples of {quote_list(self._sizes)}.",
         )
         self._steps += steps
         self._epochs_done += [epoch + done / len(steps) for done in range(1, len(steps) + 1)]

@@ -8,25 +8,26 @@ from typing import Any
 
 from torch import nn
 
-from extrabert import processes
+from extrabert import distributed
 from extrabert.data import Reading, Split, Splits
-from extrabert.errors import quoted, require, require_choice
+from extrabert.errors import quote_list, quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
-from extrabert.model.hardware import HOST
+from extrabert.log import logger, showing_progress
+from extrabert.model.hardware import CPU
 from extrabert.model.modes import trained_by_this_thread
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
 from extrabert.multitask.provenance import splits_for
+from extrabert.reporting.report import Report
+from extrabert.storage.folders import reserved
 from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
-from extrabert.training.destination import reserved
 from extrabert.training.dev_rows import RunRows
-from extrabert.training.feed import Feed
-from extrabert.training.rehearsal import check_scores, rehearse
-from extrabert.training.report import Report
-from extrabert.training.run import Run
+from extrabert.training.loop import TrainingLoop
+from extrabert.training.sampler import Sampler
 from extrabert.training.schedule import Budget, Schedule
 from extrabert.training.settings import Settings
+from extrabert.training.validate import validate_scores, validate_task
 
 
 class MultiTaskTrainer:
@@ -50,6 +51,7 @@ class MultiTaskTrainer:
         self.strategy = Sum() if strategy is None else strategy
         require(isinstance(self.strategy, Strategy), f"strategy must be like eb.Sum(), not {quoted(strategy)}.")
         self.settings = Settings.of(settings)
+        self.progress = progress
         self.callbacks = [*callbacks, *([ProgressBar()] if progress else [])]
 
     def fit(
@@ -82,38 +84,54 @@ class MultiTaskTrainer:
         splits = self._splits(data, {} if dev is None else dev)
         rows = RunRows(splits, model.tasks, model.encoder.learnt_rows, model.provenance)
         tokenizer = model.encoder.tokenizer
-        feeds = {
-            name: Feed(name, model.tasks[name], part, tokenizer, settings.seed, rows) for name, part in splits.items()
+        samplers = {
+            name: Sampler(name, model.tasks[name], part, tokenizer, settings.seed, rows)
+            for name, part in splits.items()
         }
-        for name, feed in feeds.items():
-            rehearse(model, name, feed)
+        for name, sampler in samplers.items():
+            validate_task(model, name, sampler)
         self.strategy.reset()
-        sizes = {name: len(feed) for name, feed in feeds.items()}
+        sizes = {name: len(sampler) for name, sampler in samplers.items()}
         schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
         checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
-        processes.join(model.encoder.device)
-        for name, feed in feeds.items():
-            check_scores(model, name, feed)
+        distributed.initialize(model.encoder.device)
+        for name, sampler in samplers.items():
+            validate_scores(model, name, sampler)
 
-        with self._encoder_set_up(), reserved(checkpoints.folder if checkpoints else None):
-            identity = identify(model, self.strategy, settings, schedule.budget, feeds)
-            run = Run(model, self.strategy, settings, feeds, schedule, self.callbacks, checkpoints, identity)
+        with (
+            showing_progress(self.progress),
+            self._encoder_set_up(),
+            reserved(checkpoints.folder if checkpoints else None),
+        ):
+            identity = identify(model, self.strategy, settings, schedule.budget, samplers)
+            run = TrainingLoop(
+                model, self.strategy, settings, samplers, schedule, self.callbacks, checkpoints, identity
+            )
             earlier_scores = model.scores if model.encoder.frozen else None
             with trained_by_this_thread(run.learning_modules), _undone_without_a_step(model, run, resume):
                 run.begin(resume=resume)
-                self._mark_as_trained(splits, feeds, rows)
-                for feed in feeds.values() if model.encoder.frozen else ():
-                    feed.keep_vectors(model)
+                self._mark_as_trained(splits, samplers, rows)
+                for sampler in samplers.values() if model.encoder.frozen else ():
+                    sampler.cache_features(model)
                 model.report = report = run.train()
+            if rows.unrecorded_tasks and report.scores:
+                report.notes.append(
+                    f"The encoder's earlier training on {quote_list(sorted(rows.unrecorded_tasks))} left no record of "
+                    "its rows. If it had any of these dev rows, their scores are too high."
+                )
+                logger.warning(report.notes[-1])
             # Under a frozen encoder, tasks without data here answer just as before.
-            kept = {name: s for name, s in earlier_scores.tasks.items() if name not in feeds} if earlier_scores else {}
+            kept = (
+                {name: s for name, s in earlier_scores.tasks.items() if name not in samplers} if earlier_scores else {}
+            )
             every_score = kept | (report.scores.tasks if report.scores else {})
             model.scores = model.summarise(every_score) if every_score else None
-            for name, feed in feeds.items():
-                if stored_head := feed.task.stored_head:
+            for name, sampler in samplers.items():
+                if stored_head := sampler.task.stored_head:
                     weights = model.head(name).state_dict()
-                    model.encoder.stored_heads[stored_head] = {k: t.to(HOST, copy=True) for k, t in weights.items()}
-        processes.realign()
+                    model.encoder.stored_heads[stored_head] = {k: t.to(CPU, copy=True) for k, t in weights.items()}
+                    model.encoder.learnt_rows = model.encoder.learnt_rows.merged(model.provenance[name].learnt_rows)
+        distributed.reset_write_counter()
         return report
 
     def _splits(self, data: Mapping[str, Data], dev: Mapping[str, Data]) -> dict[str, Splits]:
@@ -125,11 +143,11 @@ class MultiTaskTrainer:
             require_choice("task in dev", name, data)
         return {name: splits_for(name, data[name], dev.get(name), self.model.provenance) for name in data}
 
-    def _mark_as_trained(self, splits: Mapping[str, Splits], feeds: Mapping[str, Feed], rows: RunRows) -> None:
+    def _mark_as_trained(self, splits: Mapping[str, Splits], samplers: Mapping[str, Sampler], rows: RunRows) -> None:
         """Before the first step, so that a model whose training is cut short is not taken for what it was."""
         model = self.model
-        model.tasks |= {name: feed.task for name, feed in feeds.items()}
-        model.untrained -= feeds.keys()
+        model.tasks |= {name: sampler.task for name, sampler in samplers.items()}
+        model.untrained -= samplers.keys()
         model.scores = None
         rows.remember_in(model)
         for name, part in splits.items():
@@ -146,7 +164,7 @@ class MultiTaskTrainer:
         lowest = [encoder.embeddings, *list(encoder.layers)[:count]] if count else []
         encoder.activation_checkpointing = self.settings.activation_checkpointing
         try:
-            with held_fixed(lowest):
+            with temporarily_frozen(lowest):
                 yield
         finally:
             encoder.activation_checkpointing = False
@@ -154,14 +172,14 @@ class MultiTaskTrainer:
 
 
 @contextmanager
-def _undone_without_a_step(model: MultiTaskModel, run: Run, resume: bool) -> Iterator[None]:
+def _undone_without_a_step(model: MultiTaskModel, run: TrainingLoop, resume: bool) -> Iterator[None]:
     """If the block fails before its first update, put back all that setting the run up has changed."""
     encoder = model.encoder
     records = dict(model.tasks), set(model.untrained), model.scores, dict(model.provenance)
     encoder_records = encoder.standardisers, encoder.learnt_rows
     # Resuming loads other weights, and a forward pass moves batch norm's statistics.
     changing = model if resume else model.heads
-    weights = {name: tensor.to(HOST, copy=True) for name, tensor in changing.state_dict().items()}
+    weights = {name: tensor.to(CPU, copy=True) for name, tensor in changing.state_dict().items()}
     run.on_first_update = weights.clear
     try:
         yield
@@ -174,7 +192,7 @@ def _undone_without_a_step(model: MultiTaskModel, run: Run, resume: bool) -> Ite
 
 
 @contextmanager
-def held_fixed(modules: Sequence[nn.Module]) -> Iterator[None]:
+def temporarily_frozen(modules: Sequence[nn.Module]) -> Iterator[None]:
     held = [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
     for parameter in held:
         parameter.requires_grad = False

@@ -21,6 +21,7 @@ from tests.support import (
     moods,
     rated_pairs,
     relative_error,
+    rows_of,
     train,
 )
 from tests.tasks.test_kinds import close, inputs_of, task_of
@@ -94,7 +95,7 @@ def test_every_kind_fits_stops_resumes_predicts_and_saves(name, tiny, tmp_path):
 @pytest.mark.parametrize(
     "options", [{"frozen": True}, {"precision": "fp16"}, {"precision": "bf16"}, {"activation_checkpointing": True}]
 )
-def test_one_call_in_each_mode(options, tiny, tmp_path):
+def test_train_in_each_mode(options, tiny, tmp_path):
     model = eb.train(
         DATA, tiny, tasks=every_task(), max_steps=2, out=tmp_path, device=DEVICE, progress=False, **options
     )
@@ -123,7 +124,7 @@ def test_a_summed_step_never_waits_for_the_device(precision, tiny):
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
 @pytest.mark.parametrize("queries_per_call", [1024, 32])
 def test_states_and_gradients_are_the_cpus(family, queries_per_call, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("extrabert.model.block_attention._QUERIES_PER_ACCELERATOR_CALL", queries_per_call)
+    monkeypatch.setattr("extrabert.model.attention._QUERIES_PER_CALL", queries_per_call)
     random_checkpoint(tmp_path, tiny, family)
     encoders = [
         eb.BertEncoder.from_pretrained(tmp_path, device=d, precision="fp32", dropout=0) for d in (DEVICE, "cpu")
@@ -168,7 +169,7 @@ def test_modernbert_takes_fewer_operators_than_in_transformers(tiny, tmp_path):
         step()
         return COUNTS["operators"]
 
-    ours = operators(lambda: compute_gradients(model.train(), eb.Sum(), batch, 0))
+    ours = operators(lambda: compute_gradients(model.train(), eb.Sum(), rows_of(batch), 0))
     peers = operators(lambda: theirs(**inputs, labels=torch.zeros(8, dtype=torch.long).to(DEVICE)).loss.backward())
     print(f"{ours} operators, against {peers}")
     assert ours < peers

@@ -105,3 +105,10 @@ def test_the_run_after_a_killed_one_cleans_up_and_works(command, saved, tmp_path
     assert list(out.glob(".*"))
     cli(*arguments)
     assert list(out.iterdir()) and not list(out.glob(".*"))
+
+
+def test_a_column_with_another_tasks_name_is_that_tasks(make_model, tmp_path):
+    model = make_model(dict.fromkeys(["fraud", "urgent"], eb.Classification(["no", "yes"])))
+    model.columns = {name: {"text": "text", "label": "label"} for name in model.tasks}
+    with pytest.raises(eb.InputError, match="that of 'urgent'"):
+        model.evaluate("fraud", eb.data.read([{"text": "cat", "urgent": "yes"}]))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import extrabert as eb
+from extrabert.auto.detect_kind import detect_task
 from extrabert.data import Example, read
 
 CONLL = "-DOCSTART- -X- O\n\nAnn NNP B-PER\n# SYM O\n#tag NN O\n\n\nNA NN O\n\u200b X O\n007 CD B-PER\n"
@@ -143,7 +144,7 @@ def test_documents(text, expected, tmp_path):
 def test_real_files(file, options, count, words, real_data):
     examples = read(real_data / file, **options)
     assert len(examples) == count and words in (None, sum(len(example.words) for example in examples))
-    task = eb.tasks.inference.infer_task(examples, **examples.task)
+    task = detect_task(examples, **examples.task)
     for example in examples:
         task.check(example, "train")
     if "ud_ewt" in file:

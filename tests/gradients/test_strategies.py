@@ -6,7 +6,7 @@ import torch
 
 import extrabert as eb
 from extrabert.training.step import compute_gradients
-from tests.support import encode, flat_gradient, relative_error, three_data
+from tests.support import encode, flat_gradient, relative_error, rows_of, three_data
 
 PAPER_SIZES = {"sentiment": 8544, "paraphrase": 141506, "similarity": 6040}
 
@@ -41,20 +41,23 @@ def test_pcgrad_is_the_papers_formula_on_a_real_step(make_model, balance):
         targets = torch.tensor([item.targets[0] for item in items], device=model.encoder.device)
         task = model.tasks[name]
         (
-            task.weight * (len(items) / 3) ** balance * task.loss(model({name: items})[name], targets) / len(items)
+            task.weight
+            * (len(items) / 3) ** balance
+            * task.loss(model(rows_of({name: items}))[name], targets)
+            / len(items)
         ).backward()
         alone[name], heads[name] = flat_gradient(model.encoder).double(), flat_gradient(model.head(name))
     assert any(a @ b < 0 for a in alone.values() for b in alone.values()), "the case must hold a conflict"
 
     for main in batch:
         model.zero_grad()
-        compute_gradients(model, eb.PCGrad(main=main, balance=balance), batch)
+        compute_gradients(model, eb.PCGrad(main=main, balance=balance), rows_of(batch))
         expected = the_papers_update(alone[main], [alone[name] for name in batch if name != main])
         assert relative_error(flat_gradient(model.encoder), expected) < 1e-5
         assert all(relative_error(flat_gradient(model.head(name)), heads[name]) < 1e-5 for name in batch)
 
     model.zero_grad()
-    compute_gradients(model, eb.Sum(balance=balance), batch)
+    compute_gradients(model, eb.Sum(balance=balance), rows_of(batch))
     assert relative_error(flat_gradient(model.encoder), sum(alone.values())) < 1e-5
 
 

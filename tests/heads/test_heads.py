@@ -1,18 +1,22 @@
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import extrabert as eb
 from extrabert.heads import HEADS, MLP, Siamese
+from extrabert.multitask import recipes
+from extrabert.tasks import TASKS
+from tests.support import train
 
 
 def kinds(module):
     return [type(part) for part in module.modules() if not isinstance(part, nn.Sequential)]
 
 
-@pytest.mark.parametrize("name", ["linear", "mlp", "siamese"])
+@pytest.mark.parametrize("name", HEADS.built_in)
 def test_shapes(name):
     head = HEADS[name]()
     assert head.build(8, 3)(torch.randn(5, 2, 8) if head.siamese else torch.randn(5, 8)).shape == (5, 3)
@@ -62,7 +66,9 @@ def test_wrong_arguments(make, message):
         make()
 
 
-def test_a_name_cannot_be_taken_twice_but_a_class_can_be_defined_again():
+def test_a_name_cannot_be_taken_twice_but_a_class_can_be_defined_again(monkeypatch):
+    monkeypatch.setattr(HEADS, "custom", {})
+
     def define(name):
         @eb.register_head(name)
         @dataclass(frozen=True)
@@ -74,4 +80,35 @@ def test_a_name_cannot_be_taken_twice_but_a_class_can_be_defined_again():
     earlier, later = define("again"), define("again")
     assert HEADS["again"] is later and HEADS.name_of(earlier()) == "again"
     with pytest.raises(eb.InputError, match="belongs to"):
-        define("mlp")
+        eb.register_head("again")(type("Other", (MLP,), {"__module__": __name__}))
+    with pytest.raises(eb.InputError, match="belongs to"):
+        HEADS.custom.clear()
+        recipes.to_json(define("mlp")())
+
+
+def test_a_head_can_pool_the_windows_of_each_example(make_model, monkeypatch):
+    class MeanOfWindows(nn.Linear):
+        def forward(self, rows, boundaries):
+            return super().forward(boundaries.mean(rows))
+
+    @dataclass(frozen=True)
+    class Pooled(eb.TaskHead):
+        sees_boundaries = True
+
+        def build(self, width, outputs):
+            return MeanOfWindows(width, outputs)
+
+    class BySentence(eb.Regression):
+        def encode(self, examples, tokenizer, *, labelled):
+            targets = [np.array([self.target(e.label)]) if labelled else None for e in examples]
+            return [
+                eb.Encoded(tuple(tokenizer.encode(e.text.split("."))), t)
+                for e, t in zip(examples, targets, strict=True)
+            ]
+
+    for registry, cls in [(HEADS, Pooled), (TASKS, BySentence)]:
+        monkeypatch.setattr(registry, "custom", {"own": cls})
+    model, texts = make_model({"x": BySentence(head=Pooled())}), ["good", "bad", "good.bad.bad"]
+    train(model, {"x": [eb.data.Example(text, label=at) for at, text in enumerate(texts)]})
+    good, bad, mixed = model.predict("x", texts)
+    assert good != bad and mixed == pytest.approx((good + 2 * bad) / 3, abs=1e-5)

@@ -11,10 +11,10 @@ import transformers
 from transformers import AutoModel, AutoTokenizer, pipeline
 
 import extrabert as eb
+from extrabert.model.checkpoints.weight_names import to_hub_names
 from extrabert.model.families import FAMILIES
-from extrabert.model.weight_names import to_foreign
 from tests.model.test_parity import PAIRS, TEXTS, every_token, padded
-from tests.support import PLAIN, moods, relative_error, sentence, train
+from tests.support import PLAIN, moods, relative_error, rows_of, sentence, train
 
 REAL = [
     "google-bert/bert-base-cased",
@@ -79,7 +79,7 @@ def test_states_gradients_and_saving(family, more, tiny, tmp_path, device):
         direction = torch.randn(expected.shape, generator=torch.Generator().manual_seed(0))
         expected.backward(direction)
         actual.backward(direction)
-    gradients = to_foreign(ours.config.family, {k: p.grad for k, p in ours.named_parameters() if p.grad is not None})
+    gradients = to_hub_names(ours.config.family, {k: p.grad for k, p in ours.named_parameters() if p.grad is not None})
     for key, parameter in theirs.named_parameters():
         if parameter.grad is not None and not key.endswith(("key.bias", "k_lin.bias")):
             assert relative_error(gradients[key].cpu(), parameter.grad) < 1e-3, key
@@ -173,7 +173,7 @@ def test_a_fine_tuned_checkpoint_gives_its_own_outputs(family, kind, more, task,
         if "id2label" in more:
             assert model.tasks["it"].labels == tuple(more["id2label"].values())
         encoded = model.tasks["it"].encode([example], model.encoder.tokenizer, labelled=False)
-        torch.testing.assert_close(model({"it": encoded})["it"], expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(model(rows_of({"it": encoded}))["it"], expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

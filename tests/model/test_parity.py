@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import extrabert as eb
-from extrabert.model.weight_names import to_foreign
+from extrabert.model.checkpoints.weight_names import to_hub_names
 from tests.support import SMALL, relative_error, sentence
 
 BASE, MINILM, CASED = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2", "dslim/bert-base-NER"
@@ -41,7 +41,7 @@ def test_hidden_states_and_gradients(name, from_hub, device):
         expected.backward(direction)
         actual.backward(direction)
 
-    gradients = to_foreign(
+    gradients = to_hub_names(
         ours.config.family, {key: p.grad for key, p in ours.named_parameters() if p.grad is not None}
     )
     reference = {key: p.grad for key, p in theirs.named_parameters() if p.grad is not None}

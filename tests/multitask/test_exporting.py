@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import extrabert as eb
-from extrabert.tasks.inference import infer_task
+from extrabert.auto.detect_kind import detect_task
 from tests.cli.test_cli import cli
 from tests.model.test_families import LONG, SHORT, random_checkpoint
 from tests.support import BUILT_IN_KINDS, EXAMPLES_OF_KIND, ROOT, rated_pairs, run_python, train
@@ -18,7 +18,7 @@ PAIRS = [(text, other) for text in TEXTS for other in TEXTS[:2]]
 
 def test_one_graph_serves_every_kind_without_torch(tiny, tmp_path):
     data = {kind: EXAMPLES_OF_KIND[kind](40) for kind in BUILT_IN_KINDS}
-    tasks = {kind: infer_task(examples, kind) for kind, examples in data.items()}
+    tasks = {kind: detect_task(examples, kind) for kind, examples in data.items()}
     tasks["apart"] = eb.Regression(head=eb.heads.Siamese(top=eb.heads.MLP()))
     model = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(tiny, precision="fp32"), tasks)
     train(model, data | {"apart": rated_pairs(40, unit=1e5)}, 3, learning_rate=3e-3)

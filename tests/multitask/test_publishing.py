@@ -1,11 +1,12 @@
 """Uploads go to a stand-in that enforces the signatures of the real `HfApi`."""
 
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from huggingface_hub import HfApi, RepoUrl
+from huggingface_hub import HfApi, ModelCard, RepoUrl
 
 import extrabert as eb
 from extrabert import hub
@@ -82,3 +83,13 @@ def test_a_lost_connection_gets_one_clear_error(model, api, monkeypatch):
     for call in (model.push_to_hub, eb.MultiTaskModel.from_pretrained):
         with pytest.raises(eb.ExtrabertError, match="network"):
             call("me/model")
+
+
+def test_the_card_names_the_base_model_and_its_licence_after_any_save(tiny, tmp_path, monkeypatch):
+    cache = shutil.copytree(tiny, tmp_path / "cache")
+    (cache / "README.md").write_text("---\nlanguage: en\nlicense: apache-2.0\n---\nlicense: other")
+    monkeypatch.setattr(hub, "download", lambda *arguments, **options: cache)
+    for name, expected in [("owner/base", ("owner/base", "apache-2.0")), (cache, (None, None))]:
+        eb.MultiTaskModel(eb.BertEncoder.from_pretrained(name), {"x": eb.Regression()}).save_pretrained(tmp_path / "m")
+        data = ModelCard(eb.MultiTaskModel.from_pretrained(tmp_path / "m").model_card("me/model")).data
+        assert (data.base_model, data.license) == expected

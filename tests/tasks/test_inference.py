@@ -1,12 +1,14 @@
 import pytest
 
 import extrabert as eb
+from extrabert.auto.detect_kind import detect_task
 from extrabert.data import Example
-from extrabert.tasks.inference import infer_task
 
 
 def infer(labels, /, **options):
-    return infer_task([Example("", label=label, origin=f"f, line {n}") for n, label in enumerate(labels, 2)], **options)
+    return detect_task(
+        [Example("", label=label, origin=f"f, line {n}") for n, label in enumerate(labels, 2)], **options
+    )
 
 
 @pytest.mark.parametrize(

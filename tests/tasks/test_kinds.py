@@ -1,5 +1,6 @@
 """What every registered kind must do. A new one gets these checks once `EXAMPLES_OF_KIND` has examples for it."""
 
+import html
 import json
 from dataclasses import replace
 
@@ -8,9 +9,9 @@ import pytest
 import torch
 
 import extrabert as eb
+from extrabert.auto.detect_kind import detect_task
 from extrabert.data import Splits
-from extrabert.tasks.inference import infer_task
-from extrabert.training.feed import Feed
+from extrabert.training.sampler import Sampler
 from extrabert.training.step import compute_gradients
 from tests.cli.test_cli import cli
 from tests.support import (
@@ -21,6 +22,7 @@ from tests.support import (
     flat_gradient,
     moods,
     relative_error,
+    rows_of,
     same_weights,
     snapshot,
     train,
@@ -30,7 +32,7 @@ every_kind = pytest.mark.parametrize("kind", BUILT_IN_KINDS)
 
 
 def task_of(kind):
-    task = infer_task(EXAMPLES_OF_KIND[kind](30), kind)
+    task = detect_task(EXAMPLES_OF_KIND[kind](30), kind)
     return replace(task, head=replace(task.head, dropout=0)) if kind != "masked_lm" else task
 
 
@@ -56,7 +58,7 @@ def test_it_learns_through_train_and_survives_saving(kind, tiny, tmp_path, devic
     assert type(task) is eb.tasks.TASKS[kind]
     assert task.headline(model.scores[kind]) > task.headline(report.baseline) + 0.1 or kind == "tagging"
     assert task.headline(model.scores[kind]) > 0.95 or kind != "tagging"
-    assert task.describe() in (tmp_path / "report.html").read_text().replace("&#x27;", "'")
+    assert task.describe() in html.unescape((tmp_path / "report.html").read_text())
 
     loaded = eb.MultiTaskModel.from_pretrained(tmp_path, device=device, precision="fp32")
     inputs = inputs_of(model, kind)
@@ -80,11 +82,13 @@ def test_an_answer_does_not_depend_on_its_neighbours(kind, make_model):
 @every_kind
 def test_micro_batches_give_the_gradient_of_one_batch(kind, make_model):
     model = make_model({kind: task_of(kind)}, dropout=0, max_length=16).train()
-    feed = Feed(kind, model.tasks[kind], eb.data.Splits(EXAMPLES_OF_KIND[kind](12)), model.encoder.tokenizer, seed=0)
-    batch, gradients = {kind: feed.draw(12)}, []
+    sampler = Sampler(
+        kind, model.tasks[kind], eb.data.Splits(EXAMPLES_OF_KIND[kind](12)), model.encoder.tokenizer, seed=0
+    )
+    batch, gradients = {kind: sampler.draw(12)}, []
     for tokens_per_pass in (10_000, 20):
         model.zero_grad()
-        compute_gradients(model, eb.Sum(), batch, 0, tokens_per_pass=tokens_per_pass)
+        compute_gradients(model, eb.Sum(), rows_of(batch), 0, tokens_per_pass=tokens_per_pass)
         gradients.append(flat_gradient(model))
     assert gradients[0].norm() > 0 and relative_error(*gradients) < 1e-5
 

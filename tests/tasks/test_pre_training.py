@@ -6,16 +6,18 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import extrabert as eb
+from extrabert.auto.plan import Plan
 from extrabert.data import Example, Splits
-from extrabert.training.feed import Feed
-from extrabert.training.plan import Plan
-from tests.support import SMALL, documents, same_weights, snapshot, train
+from extrabert.training.sampler import Sampler
+from tests.support import SMALL, documents, rows_of, same_weights, snapshot, train
 
 
 def test_masks_follow_berts_rule_and_are_fresh_each_time(from_hub):
     tokenizer = eb.BertEncoder.from_pretrained(from_hub(SMALL)).tokenizer
-    feed = Feed("lm", eb.MaskedLM(), eb.data.Splits([Example("the cat naps in a warm sun " * 3)]), tokenizer, seed=0)
-    original, drawn = feed.encoded_train[0].sequences[0].ids, feed.draw(3000)
+    sampler = Sampler(
+        "lm", eb.MaskedLM(), eb.data.Splits([Example("the cat naps in a warm sun " * 3)]), tokenizer, seed=0
+    )
+    original, drawn = sampler.encoded_train[0].sequences[0].ids, sampler.draw(3000)
     shown, true = [], []
     for item in drawn:
         [tokens] = item.sequences
@@ -33,8 +35,8 @@ def test_masks_follow_berts_rule_and_are_fresh_each_time(from_hub):
 
 def test_a_long_document_loses_no_token(make_model):
     tokenizer, text = make_model().encoder.tokenizer, "the cat naps and a dog runs " * 50
-    feed = Feed("lm", eb.MaskedLM(length=20), eb.data.Splits([Example(text), Example("")]), tokenizer, seed=0)
-    passages = [item.sequences[0].ids for item in feed.encoded_train]
+    sampler = Sampler("lm", eb.MaskedLM(length=20), eb.data.Splits([Example(text), Example("")]), tokenizer, seed=0)
+    passages = [item.sequences[0].ids for item in sampler.encoded_train]
     assert max(map(len, passages)) <= 20
     assert np.concatenate([ids[1:-1] for ids in passages]).tolist() == tokenizer.locate([text])[0].ids.tolist()
 
@@ -44,7 +46,7 @@ def test_the_output_is_tied_to_the_embeddings_and_saved_once(make_model):
     table = model.encoder.embeddings.words.weight
     assert all(tensor.shape != table.shape for tensor in model.heads.state_dict().values())
     encoded = model.tasks["lm"].encode([Example("a [MASK]")], model.encoder.tokenizer, labelled=False)
-    outputs = model({"lm": encoded})["lm"]
+    outputs = model(rows_of({"lm": encoded}))["lm"]
     assert outputs.shape == (1, len(table))
     outputs[0, 9].backward()
     assert table.grad[9].norm() > 0 and table.grad[10].norm() == 0

@@ -17,7 +17,7 @@ from tests.support import moods, rated_pairs, train, unseen
 @pytest.fixture(autouse=True)
 def own_registries(monkeypatch):
     for registry in (HEADS, TASKS):
-        monkeypatch.setattr(registry, "_classes", dict(registry))
+        monkeypatch.setattr(registry, "custom", dict(registry.custom))
 
 
 def test_a_classifier_with_its_own_field_score_and_targets(make_model):
@@ -40,7 +40,7 @@ def test_a_classifier_with_its_own_field_score_and_targets(make_model):
 
 
 def test_a_users_head_keeps_a_name_that_a_later_built_in_one_has(make_model, tmp_path):
-    untouched = dict(HEADS)
+    untouched = dict(HEADS.custom)
 
     @eb.register_head("dense")
     @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def test_a_users_head_keeps_a_name_that_a_later_built_in_one_has(make_model, tmp
     model = make_model({"own": eb.Regression(head=Own()), "ours": eb.Regression(head=eb.heads.Dense())})
     model.save_pretrained(tmp_path)
     assert eb.MultiTaskModel.from_pretrained(tmp_path).tasks == model.tasks
-    HEADS._classes = untouched
+    HEADS.custom = untouched
     with pytest.raises(eb.InputError, match="import the module"):
         eb.MultiTaskModel.from_pretrained(tmp_path)
 

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import extrabert as eb
+from extrabert.comparison.results import Comparison, Trial, scores_without_each_part
 from extrabert.data import Example
-from extrabert.training.comparison import Comparison, Trial, scores_without_each_part
-from extrabert.training.run import Run
+from extrabert.training.loop import TrainingLoop
 from tests.cli.test_cli import cli, write_csv
 from tests.support import moods, rated_pairs, unseen
 
@@ -73,8 +73,8 @@ def test_a_task_alone_gets_as_many_examples_whatever_its_size(tiny):
 
 
 def test_a_small_task_alone_gets_enough_steps(tiny, monkeypatch):
-    steps, train = [], Run.train
-    monkeypatch.setattr(Run, "train", lambda run: steps.append(run.schedule.total) or train(run))
+    steps, train = [], TrainingLoop.train
+    monkeypatch.setattr(TrainingLoop, "train", lambda run: steps.append(run.schedule.total) or train(run))
     data = {name: eb.data.Splits(moods(size), unseen(moods(5))) for name, size in [("small", 12), ("large", 300)]}
     together = eb.compare(data, tiny, 1, seeds=2, progress=False).trials[0]
     assert together.drawn["small"] < 64 and steps[1] >= 0.9 * steps[0]
@@ -94,7 +94,7 @@ def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkey
         settings = {"batch_size": 8, "checkpoint_minutes": 0, "progress": False, "device": "cpu", "seeds": 2}
         return eb.compare(DATA, tiny, max_steps=6, **settings | options).results
 
-    expected, steps, step = compare(), [], Run._step
+    expected, steps, step = compare(), [], TrainingLoop._update
 
     def stopping(run):
         steps.append(1)
@@ -102,7 +102,7 @@ def test_a_stopped_comparison_resumes_to_the_same_results(tiny, tmp_path, monkey
             raise ZeroDivisionError
         step(run)
 
-    monkeypatch.setattr(Run, "_step", stopping)
+    monkeypatch.setattr(TrainingLoop, "_update", stopping)
     with pytest.raises(ZeroDivisionError):
         compare(out=tmp_path)
     with pytest.raises(eb.InputError, match="resume=True"):

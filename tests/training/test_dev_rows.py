@@ -45,6 +45,7 @@ ROUTES = {
     "the loaded model": lambda model, folder: eb.MultiTaskModel.from_pretrained(saved(model, folder)),
     "the loaded encoder": lambda model, folder: eb.BertEncoder.from_pretrained(saved(model, folder)),
     "the saved encoder": lambda model, folder: saved(model.encoder, folder),
+    "an export": lambda model, folder: model.export_transformers(folder) or folder,
     "a pickle": lambda model, folder: pickle.loads(pickle.dumps(model)),
 }
 
@@ -150,3 +151,14 @@ def test_evaluate_says_when_it_is_given_training_rows(tiny, caplog):
     assert not caplog.records
     model.evaluate("x", ROWS[:100])
     assert "trained on about 100 of these 100" in caplog.text
+
+
+def test_a_finished_runs_folder_has_no_digest_of_its_dev_rows(tiny, tmp_path):
+    eb.train({"x": Splits(SECRETS[1:], SECRETS[:1])}, tiny, out=tmp_path, **QUICK)
+    assert "dev data" not in (tmp_path / "checkpoint/checkpoint.json").read_text()
+
+
+def test_a_frozen_masked_lm_head_takes_its_rows_with_it(tiny):
+    options = {"tasks": {"words": "masked_lm"}, **QUICK}
+    first = eb.train({"words": Splits(ROWS, moods(9, 1))}, tiny, frozen=True, **options)
+    assert eb.train({"words": ROWS}, first.encoder, **options).scores is None

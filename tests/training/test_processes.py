@@ -6,9 +6,9 @@ import pytest
 from safetensors.torch import load_file
 
 import extrabert as eb
-from extrabert.training.splitting import share
+from extrabert.training.micro_batches import share
 from tests.conftest import needs_cuda
-from tests.support import encode, finish, relative_error, same_weights, snapshot, start_processes, three_data
+from tests.support import encode, finish, relative_error, rows_of, same_weights, snapshot, start_processes, three_data
 from tests.training import workers
 
 
@@ -87,7 +87,7 @@ def test_shares_cover_the_batch_with_about_equal_tokens(tiny, seed):
     count = rng.randint(2, 8)
     batch = encode(workers.plain_model(tiny), three_data([rng.randint(1, 30) for _ in range(3)]))
     items = [item for part in batch.values() for item in part]
-    shares = [[item for _, item in share(batch, rank, count)] for rank in range(count)]
+    shares = [[item for row in share(rows_of(batch), rank, count) for item in row.values()] for rank in range(count)]
     assert sorted(id(item) for part in shares for item in part) == sorted(map(id, items))
     loads = [sum(item.length for item in part) for part in shares]
     assert max(loads) - min(loads) <= max(item.length for item in items)

@@ -9,7 +9,7 @@ import pytest
 
 import extrabert as eb
 from extrabert.data import Splits
-from extrabert.training import run
+from extrabert.training import loop
 from extrabert.training.optimizer import Optimizer, peak_rates
 from extrabert.training.settings import Settings
 from tests.support import AtStep, moods, rated_pairs, same_weights, snapshot, three_data, train, with_dev
@@ -66,7 +66,7 @@ def test_wrong_settings_are_refused(make_model, settings, message):
 @pytest.mark.parametrize(("budget", "steps"), [({"max_steps": 20}, 20), ({"minutes": 1}, 20)])
 def test_the_schedule_fits_the_budget(make_model, monkeypatch, budget, steps):
     seen, update, clock = [], Optimizer.update, SimpleNamespace(now=0)
-    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def three_seconds_a_step(self, progress):
         seen.append(progress)

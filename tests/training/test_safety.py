@@ -147,7 +147,7 @@ def test_an_unwritable_folder_is_refused_without_retries(tmp_path, monkeypatch):
 
 
 def test_checkpoints_after_epochs_wait_until_they_are_a_small_share_of_the_time(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("extrabert.training.run._BYTES_WRITTEN_A_SECOND", 1000, raising=False)
+    monkeypatch.setattr("extrabert.training.loop._BYTES_WRITTEN_A_SECOND", 1000, raising=False)
     progress = []
 
     class Watch(eb.Callback):
@@ -198,7 +198,7 @@ def first_loss_that_compares_rows(tiny, tokens_per_pass):
 
 
 def test_a_loss_that_compares_rows_sees_the_whole_step(tiny, monkeypatch):
-    monkeypatch.setattr(TASKS, "_classes", dict(TASKS))
+    monkeypatch.setattr(TASKS, "custom", dict(TASKS.custom))
     whole = first_loss_that_compares_rows(tiny, 10_000)
     assert first_loss_that_compares_rows(tiny, 30) == pytest.approx(whole, rel=1e-5)
     code = f"from tests.training.test_safety import *; print(first_loss_that_compares_rows({str(tiny)!r}, 30))"

@@ -8,18 +8,19 @@ import torch
 
 import extrabert as eb
 from extrabert.data import Example
-from extrabert.training.head_statistics import HeadStatistics
-from extrabert.training.optimizer import Optimizer
+from extrabert.training.optimizer import BatchNormSync, Optimizer
 from extrabert.training.settings import Settings
 from extrabert.training.step import compute_gradients
 from tests.conftest import needs_cuda
 from tests.support import (
     AtStep,
     encode,
+    every_strategy,
     flat_gradient,
     moods,
     rated_pairs,
     relative_error,
+    rows_of,
     same_weights,
     snapshot,
     three_data,
@@ -77,10 +78,10 @@ def test_micro_batches_of_few_and_many_labelled_tokens(make_model):
     model = make_model({"x": EveryToken([0, 1], head=eb.heads.Linear(dropout=0))}, dropout=0)
     batch = encode(model, {"x": [Example("cat " * 3, label=0), Example("dog " * 48, label=1)]})
     targets = torch.tensor([0] * 5 + [1] * 50, device=model.encoder.device)
-    torch.nn.functional.cross_entropy(model(batch)["x"], targets).backward()
+    torch.nn.functional.cross_entropy(model(rows_of(batch))["x"], targets).backward()
     expected = flat_gradient(model)
     model.zero_grad()
-    compute_gradients(model, eb.Sum(), batch, tokens_per_pass=50)
+    compute_gradients(model, eb.Sum(), rows_of(batch), tokens_per_pass=50)
     assert relative_error(flat_gradient(model), expected) < 1e-5
 
 
@@ -144,13 +145,32 @@ def test_a_run_of_bad_steps_stops_and_leaves_the_last_good_checkpoint(make_model
 def test_a_step_never_waits_for_the_gpu(tiny, precision, strategy):
     model = noisy_model(tiny, "cuda").train()
     model.encoder.asked_precision = precision
-    optimizer, statistics = Optimizer(model, Settings()), HeadStatistics(model)
+    optimizer, statistics = Optimizer(model, Settings()), BatchNormSync(model)
     batch = encode(model, three_data((300, 100, 40)))
     try:
         for step in range(8):
             torch.cuda.set_sync_debug_mode("error" if step > 4 else "default")
-            measured = compute_gradients(model, strategy, batch, step, loss_scale=optimizer.loss_scale)
+            measured = compute_gradients(model, strategy, rows_of(batch), step, loss_scale=optimizer.loss_scale)
             statistics.settle(measured.tasks, optimizer.update(0.5))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert measured.losses.isfinite().all()
+
+
+@pytest.mark.parametrize("name", every_strategy())
+@pytest.mark.parametrize("tokens_per_pass", [10_000, 30])
+def test_a_row_with_several_tasks_gives_the_gradient_of_separate_rows(name, tokens_per_pass, make_model):
+    plain, mean = eb.heads.Linear(dropout=0), eb.heads.Linear(dropout=0, pooling="mean")
+    model = make_model(
+        {"mood": eb.Classification(["bad", "good"], head=plain), "length": eb.Regression(head=mean)}, dropout=0
+    )
+    texts = moods(9)
+    batch = encode(model, {"mood": texts, "length": [Example(e.text, label=len(e.text) / 20) for e in texts]})
+    shared = [dict(zip(batch, items, strict=True)) for items in zip(*batch.values(), strict=True)]
+    gradients, read, pack = [], [], model.encoder.pack
+    model.encoder.pack = lambda sequences: read.extend(sequences) or pack(sequences)
+    for rows in (rows_of(batch), shared):
+        read.clear(), model.train().zero_grad()
+        compute_gradients(model, strategy := every_strategy()[name], rows, 0, tokens_per_pass=tokens_per_pass)
+        gradients.append(flat_gradient(model))
+    assert relative_error(*gradients) < 1e-4 and len(read) == (18 if strategy.needs_task_gradients else 9)

@@ -7,12 +7,12 @@ import torch
 
 import extrabert as eb
 from extrabert.data import Example, Splits
-from extrabert.training.feed import Feed
 from extrabert.training.optimizer import Optimizer, default_learning_rate
+from extrabert.training.sampler import Sampler
 from extrabert.training.settings import Settings
 from extrabert.training.step import compute_gradients
 from tests.multitask.custom import Count, Wide
-from tests.support import encode, moods, rated_pairs, same_weights, snapshot, three_data, train
+from tests.support import encode, moods, rated_pairs, rows_of, same_weights, snapshot, three_data, train
 
 STRATEGIES = [eb.Sum(), eb.Sum(equal_batches=True), eb.Sequential(), eb.PCGrad(main="mood")]
 
@@ -49,7 +49,7 @@ def test_a_head_moves_wholly_in_its_steps_and_not_at_all_in_others(make_model, s
     optimizer = Optimizer(model, Settings())
     batch = encode(model, {"mood": moods(8), "joint": rated_pairs(8)})
     before, pooler = snapshot(model.head("joint")), snapshot(model.encoder.pooler)
-    compute_gradients(model, strategy, batch)
+    compute_gradients(model, strategy, rows_of(batch))
     assert all(parameter.grad.abs().max() > 1e-6 for parameter in model.head("joint").parameters())
     optimizer.update(0.5)
     after = snapshot(model.head("joint"))
@@ -57,7 +57,7 @@ def test_a_head_moves_wholly_in_its_steps_and_not_at_all_in_others(make_model, s
 
     ignored = [replace(item, count=0) for item in batch["joint"]]
     for step in ({"mood": batch["mood"]}, {"mood": batch["mood"], "joint": ignored}, {"joint": ignored}):
-        compute_gradients(model, strategy, step)
+        compute_gradients(model, strategy, rows_of(step))
         optimizer.update(0.5)
     assert same_weights(after, snapshot(model.head("joint")))
     assert same_weights(pooler, snapshot(model.encoder.pooler))
@@ -71,7 +71,7 @@ def test_the_update_is_plain_clipped_adamw(make_model):
     ours, theirs = Optimizer(model, settings), torch.optim.AdamW(reference.parameters(), 1e-3, weight_decay=0)
     for scale in (50, 0.01, 5):
         model.zero_grad()
-        compute_gradients(model, eb.Sum(), batch)
+        compute_gradients(model, eb.Sum(), rows_of(batch))
         for mine, other in zip(model.parameters(), reference.parameters(), strict=True):
             other.grad = None if mine.grad is None else mine.grad.mul_(scale).clone()
         ours.update(0.5)
@@ -114,10 +114,10 @@ def test_the_seed_fixes_a_run_and_leaves_the_callers_generator_alone(tiny):
 
 def test_no_row_comes_twice_before_every_row_has_come_once(tiny):
     examples = [Example("cat", label=index) for index in range(10)]
-    feed = Feed(
+    sampler = Sampler(
         "x", eb.Classification(range(10)), eb.data.Splits(examples), eb.BertEncoder.from_pretrained(tiny).tokenizer, 0
     )
-    drawn = [int(item.targets[0]) for count in (3, 9, 1, 17) for item in feed.draw(count)]
+    drawn = [int(item.targets[0]) for count in (3, 9, 1, 17) for item in sampler.draw(count)]
     laps = [drawn[start : start + 10] for start in (0, 10, 20)]
     assert all(sorted(lap) == list(range(10)) for lap in laps)
     assert laps[0] != laps[1] != laps[2]
@@ -147,10 +147,10 @@ def test_a_task_can_vary_an_example_at_each_draw(tiny):
         def augment(self, encoded, random):
             return replace(encoded, targets=encoded.targets + random.normal())
 
-    feed = Feed(
+    sampler = Sampler(
         "x", Noisy(), eb.data.Splits([Example("cat", label=0)]), eb.BertEncoder.from_pretrained(tiny).tokenizer, 0
     )
-    assert len({item.targets[0] for count in (2, 2) for item in feed.draw(count)}) == 4
+    assert len({item.targets[0] for count in (2, 2) for item in sampler.draw(count)}) == 4
 
 
 def test_a_users_strategy_plans_and_weighs(make_model):

@@ -12,13 +12,14 @@ import torch
 from safetensors.torch import save_file
 
 import extrabert as eb
-from extrabert import processes
+from extrabert import distributed
 from extrabert.training.step import compute_gradients
 from tests.support import (
     AtStep,
     encode,
     every_strategy,
     flat_gradient,
+    rows_of,
     three_data,
     three_tasks,
     train,
@@ -47,7 +48,7 @@ def step_gradients(model, **options):
     for name, strategy in every_strategy().items():
         for step in range(2):
             model.train().zero_grad()
-            compute_gradients(model, strategy, encode(model, three_data(UNEVEN)), step, **options)
+            compute_gradients(model, strategy, rows_of(encode(model, three_data(UNEVEN))), step, **options)
         gradients[name] = flat_gradient(model)
     return gradients
 
@@ -62,12 +63,12 @@ def together(tiny, folder, device):
     if device != "cpu":
         # NCCL wants a GPU for each process. gloo lets them share one.
         torch.distributed.init_process_group("gloo")
-    processes.join(torch.device(device))
-    rank = processes.rank()
+    distributed.initialize(torch.device(device))
+    rank = distributed.rank()
     sent, all_reduce = [], torch.distributed.all_reduce
     torch.distributed.all_reduce = lambda tensor, *rest: sent.append(tensor.numel()) or all_reduce(tensor, *rest)
     model = plain_model(tiny, device)
-    compute_gradients(model, eb.Sum(), encode(model, three_data(UNEVEN)))
+    compute_gradients(model, eb.Sum(), rows_of(encode(model, three_data(UNEVEN))))
     torch.distributed.all_reduce = all_reduce
     save_file(step_gradients(model, tokens_per_pass=40), folder / f"gradients{rank}")
 
@@ -89,7 +90,7 @@ def one_is_signalled(tiny, folder, number):
     steps, update = itertools.count(1), torch.optim.AdamW.step
 
     def signalling_update(self):
-        if next(steps) == 2 and int(number) and processes.rank() == processes.count() - 1:
+        if next(steps) == 2 and int(number) and distributed.rank() == distributed.world_size() - 1:
             os.kill(os.getpid(), int(number))
         update(self)
 
@@ -100,7 +101,7 @@ def one_is_signalled(tiny, folder, number):
 
 
 def with_other_data(tiny):
-    train(plain_model(tiny), three_data((8 + processes.rank(), 4, 4)))
+    train(plain_model(tiny), three_data((8 + distributed.rank(), 4, 4)))
 
 
 def killed(tiny, folder, moment, count):

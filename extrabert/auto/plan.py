@@ -1,0 +1,160 @@
+"""What is decided for the user before training: each task's kind, its dev set, and the length of the run."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from itertools import compress
+from typing import Any, Self, cast
+
+from extrabert.auto.detect_kind import detect_task
+from extrabert.auto.holdout import hold_out
+from extrabert.data import Split, Splits
+from extrabert.data.learnt_rows import LearntRows
+from extrabert.errors import InputError, require, require_choice
+from extrabert.heads import TaskHead
+from extrabert.model.vectors import Pooling
+from extrabert.multitask import MultiTaskModel
+from extrabert.multitask.examples import Data
+from extrabert.multitask.provenance import Provenance, splits_for
+from extrabert.tasks import TASKS, Task
+from extrabert.tokenization import Tokenizer
+from extrabert.training.dev_rows import RunRows
+from extrabert.training.sampler import fitted
+from extrabert.training.schedule import DEFAULT_EPOCHS
+
+# A stopped run resumes under the rules that it began with. In version 1, a shuffle chose the dev rows, and heads
+# ignored a checkpoint's own pooling.
+PLAN_VERSION = 2
+MIN_STEPS = 200
+_MAX_EPOCHS = 30
+
+TaskChoice = Task | str | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Planning comes before an encoder is loaded, so that a mistake in the data does not wait for a download."""
+
+    tasks: dict[str, Task]
+    fitted: dict[str, Task]
+    given: dict[str, Splits]
+    old_tasks: list[str]
+    notes: list[str]
+    version: int = PLAN_VERSION
+    splits: dict[str, Splits] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        data: Mapping[str, Data],
+        choices: Mapping[str, TaskChoice],
+        dev: Mapping[str, Data],
+        model: MultiTaskModel | None = None,
+        version: int = PLAN_VERSION,
+    ) -> Self:
+        known, provenance = (model.tasks, model.provenance) if model else ({}, {})
+        require(isinstance(data, Mapping) and data, "Give each task's examples by name, as in {'team': tickets}.")
+        require(isinstance(dev, Mapping), "Give dev examples by their task's name, as in dev={'team': examples}.")
+        for name in [*choices, *dev]:
+            require_choice("task", name, data)
+        given = {name: splits_for(name, data[name], dev.get(name), provenance) for name in data}
+        tasks = {name: _task(name, part, choices.get(name, {}), known.get(name)) for name, part in given.items()}
+        if version == 1:
+            tasks = {n: replace(task, head=task.head.with_default_pooling(_plain(task))) for n, task in tasks.items()}
+        fitted_tasks = {name: fitted(name, task, given[name].train) for name, task in tasks.items()}
+        return cls(tasks, fitted_tasks, given, list(known), _notes_of_readers(given.values()), version)
+
+    def with_dev_sets(self, encoder_rows: LearntRows, provenance: Mapping[str, Provenance], seed: int) -> Self:
+        """Hold out dev rows for the tasks that have none, from the rows that the weights have never learnt."""
+        rows = RunRows(self.given, self.tasks, encoder_rows, provenance)
+        splits, learnt = dict(self.given), dict[str, list[bool]]()
+        for name, part in ((name, part) for name, part in self.given.items() if not part.dev):
+            unrecorded = name in rows.unrecorded_tasks and (self.version > 1 or name in self.old_tasks)
+            if unrecorded or name in rows.are_old_files:
+                is_dev = encoder_rows.are_old_dev(part.train)
+                if not is_dev.all():
+                    splits[name] = Splits(list(compress(part.train, ~is_dev)), list(compress(part.train, is_dev)))
+                learnt[name] = [True] * len(splits[name].train)
+            else:
+                learnt[name] = rows.learnt_earlier(name, part.train).tolist()
+        splits = hold_out(splits, self.fitted, seed, learnt, by_text=self.version > 1)
+        for name, part in self.given.items():
+            if isinstance(part.train, Split):
+                splits[name] = replace(splits[name], train=Split(splits[name].train, reading=part.train.reading))
+        return replace(self, splits=splits, notes=[*self.notes, *_decisions(self.given, splits, self.tasks, learnt)])
+
+    def choose_epochs(self, batch_size: int, tokenizer: Tokenizer) -> int:
+        examples = sum(len(task.expand(self.splits[name].train, tokenizer)) for name, task in self.tasks.items())
+        epochs = min(max(DEFAULT_EPOCHS, math.ceil(MIN_STEPS * batch_size / max(1, examples))), _MAX_EPOCHS)
+        self.notes.append(f"Training for {epochs} epochs.")
+        return epochs
+
+
+def _plain(task: Task) -> Pooling:
+    return cast(Pooling, str(task.head.pooling))
+
+
+def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Task:
+    if isinstance(choice, Task):
+        return changed_task(name, known, choice) if known else choice
+    require(isinstance(choice, str | Mapping), f"Give {name!r} a task such as eb.Regression(1, 5), or a kind's name.")
+    options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
+    if known:
+        return changed_task(name, known, options)
+    examples, settled = data.train, {**getattr(data.train, "task", {}), **data.task}
+    if data.labels and options.get("kind") in (None, settled.get("kind")):
+        settled["labels"] = data.labels
+    if {"low", "high"} & set(options):
+        settled.pop("labels", None)
+    if options.get("kind", settled.get("kind")) != settled.get("kind"):
+        takes_labels = "labels" in TASKS.find(str(options["kind"])).__dataclass_fields__
+        settled = {"labels": settled["labels"]} if takes_labels and "labels" in settled else {}
+    options = settled | options
+    try:
+        return detect_task(examples, **options)
+    except InputError as error:
+        source = f" ({examples[0].origin.rpartition(', ')[0]})" if examples and examples[0].origin else ""
+        raise InputError(f"Task {name!r}{source}: {error}") from None
+
+
+def _notes_of_readers(sources: Iterable[Splits]) -> list[str]:
+    parts = [part for source in sources for part in (source.train, source.dev)]
+    return list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
+
+
+def _decisions(
+    given: Mapping[str, Splits],
+    splits: Mapping[str, Splits],
+    tasks: Mapping[str, Task],
+    learnt: Mapping[str, list[bool]],
+) -> Iterator[str]:
+    for name, part in splits.items():
+        yield f"{name}: {tasks[name].describe()}."
+        training = f"{name}: {len(part.train):,} {'pairs' if part.train[0].is_pair else 'texts'} to train on"
+        if part.dev:
+            yield f"{training}, and {len(part.dev):,} {'given' if given[name].dev else 'held out'} for dev."
+        elif any(learnt[name]):
+            yield f"{training}, and no dev scores: the model may have learnt them all. Give it new examples as dev."
+        else:
+            yield f"{training}, and no dev scores: the examples are too few, or share too many texts, to hold any out."
+
+
+def changed_task(name: str, known: Task, choice: Task | Mapping[str, Any]) -> Task:
+    """The model's task, with those of the user's arguments that leave its head as it is."""
+    if isinstance(choice, Task):
+        # A keyword that is None is for training to settle, which it has done.
+        given = {f.name: v for f in fields(choice) if (v := getattr(choice, f.name)) is not None or not f.kw_only}
+        choice = {"kind": TASKS.name_of(choice), **given}
+    options = dict(choice)
+    refusal = f"The model has {name!r} already, with another kind, head or labels. Keep them, or use a new name."
+    require(options.pop("kind", TASKS.name_of(known)) == TASKS.name_of(known), refusal)
+    for option in options:
+        require_choice(f"option of the task {name!r}:", option, [field.name for field in fields(known)])
+    if isinstance(head := options.get("head"), TaskHead):
+        options["head"] = head.with_default_pooling(known.head.pooling)
+    try:
+        changed = replace(known, **options)
+    except TypeError as error:
+        raise InputError(f"An option of the task {name!r} is of the wrong type ({error}). Correct it.") from error
+    require(all(getattr(changed, a, None) == getattr(known, a, None) for a in ("head", "outputs", "labels")), refusal)
+    return changed

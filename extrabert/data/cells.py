@@ -1,0 +1,38 @@
+"""Helpers for the values in a table's cells."""
+
+import math
+import re
+import unicodedata
+from typing import Any
+
+ABSENT = type("Absent", (), {"__repr__": lambda self: "absent"})()
+"""The cell for a key that a record does not have."""
+
+
+def normalise(name: str) -> str:
+    """What is left of a name or label when letter case and stray spaces do not count."""
+    return " ".join(unicodedata.normalize("NFKC", re.sub("[\u200b\ufeff]", "", name)).casefold().split())
+
+
+def alphanumeric(text: str) -> str:
+    """Its letters and digits alone, in one case: what it shares with a copy that is spaced or punctuated otherwise."""
+    return re.sub(r"[\W_]", "", normalise(text))
+
+
+def is_list(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
+
+
+def is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or cell is ABSENT or (isinstance(cell, float) and math.isnan(cell))
+
+
+def as_text(cell: Any) -> str:
+    """A cell as it shows: a spreadsheet keeps the 7 that a user typed as 7.0."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if is_blank(cell):
+        return ""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

@@ -1,0 +1,1 @@
+"""Loaders for public data sets, and the demo's toy data."""

@@ -1,0 +1,1 @@
+"""From a table of cells to examples: its header, its columns and its labels."""

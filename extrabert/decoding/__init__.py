@@ -1,0 +1,1 @@
+"""From a head's outputs to answers, in numpy and without torch."""

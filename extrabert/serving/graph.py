@@ -1,0 +1,73 @@
+"""The whole model as one function of padded batches, which is the form that other runtimes expect."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from extrabert.model import BertEncoder
+from extrabert.model.attention import MASKED
+from extrabert.model.packing import PackedBatch
+from extrabert.tasks import Task
+from extrabert.tasks.task import Row
+
+INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+
+
+class Model(Protocol):
+    """What an export needs of a `MultiTaskModel`."""
+
+    encoder: BertEncoder
+
+    def task(self, name: str) -> Task: ...
+    def apply_head(self, name: str, vectors: Tensor) -> Tensor: ...
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]: ...
+
+
+class Graph(nn.Module):
+    """It runs the encoder's own layers. Only attention and pooling know of the padding."""
+
+    def __init__(self, model: Model, tasks: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self.tasks = model, {name: model.task(name) for name in tasks}
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> tuple[Tensor, ...]:
+        encoder, (texts, length) = self.model.encoder, input_ids.shape
+        only_first = all(task.reads == "text" and task.head.pooling != "mean" for task in self.tasks.values())
+        rows = torch.arange(texts) * length if only_first else torch.arange(texts * length)
+        attention, positions = partial(_padded_attention, attention_mask), torch.arange(length).repeat(texts)
+        # The graph pools by itself, so it needs no spans.
+        batch = PackedBatch(input_ids.flatten(), token_type_ids.flatten(), positions, attention, rows, rows, rows, 0)
+        *_, hidden = encoder.hidden_states(batch, only_read_rows=only_first)
+        hidden = hidden.unflatten(0, (texts, 1 if only_first else length))
+
+        outputs = []
+        for name, task in self.tasks.items():
+            if task.reads == "tokens":
+                vectors = hidden.flatten(0, 1)
+            elif task.reads == "masks":
+                vectors = hidden[input_ids == encoder.tokenizer.special_tokens[encoder.tokenizer.mask_token]]
+            elif task.head.pooling == "mean":
+                vectors = (hidden * attention_mask[..., None]).sum(1) / attention_mask.sum(1, True)
+            else:
+                vectors = hidden[:, 0]
+            if task.head.siamese:
+                # Neighbouring rows are a pair. A last odd one is paired with itself, so that any batch can run.
+                vectors = vectors[torch.arange((texts + 1) // 2 * 2).clamp(max=texts - 1)]
+            served = task.served(self.model.apply_head(name, vectors))
+            outputs.append(served.unflatten(0, (texts, length)) if task.reads == "tokens" else served)
+        return tuple(outputs)
+
+
+def _padded_attention(real: Tensor, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
+    texts, length = real.shape
+    query, key, value = qkv.unflatten(0, (texts, length)).permute(2, 0, 3, 1, 4).unbind()
+    visible = real[:, None, None].bool()
+    if window is not None:
+        places = torch.arange(length)
+        visible = visible & ((places[:, None] - places).abs() <= window)
+    scores = query @ key.mT * query.shape[-1] ** -0.5 + torch.where(visible, 0.0, MASKED)
+    return (functional.softmax(scores, -1) @ value).transpose(1, 2).flatten(0, 1)

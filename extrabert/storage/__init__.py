@@ -1,0 +1,1 @@
+"""Saved folders: atomic writes, locks, digests and consistent reads."""

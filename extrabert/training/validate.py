@@ -1,0 +1,81 @@
+"""A trial of a user's own head or kind on a few examples, so that its mistakes are named before training."""
+
+import numpy as np
+import torch
+
+from extrabert.errors import require
+from extrabert.heads import TaskHead
+from extrabert.model import hardware
+from extrabert.model.modes import set_mode
+from extrabert.multitask import MultiTaskModel
+from extrabert.registry import is_built_in
+from extrabert.tasks import Task
+from extrabert.training.evaluation import evaluate_dev
+from extrabert.training.sampler import Sampler
+from extrabert.training.step import loss_of
+
+_TRIED_ROWS = 32
+
+
+def validate_task(model: MultiTaskModel, name: str, sampler: Sampler) -> None:
+    task = sampler.task
+    if _is_built_in(task):
+        return
+    item = task.augment(sampler.encoded_train[0], np.random.default_rng(0))
+    if not item.count:
+        return
+    set_mode([model.encoder, model.head(name)], training=False)
+    with hardware.seeded(model.encoder.device, 0):
+        with torch.no_grad():
+            once, twice = (model([{name: item}] * copies)[name] for copies in (1, 2))
+        require(
+            "build" in task.custom_methods or once.shape[-1] == getattr(task, "outputs", once.shape[-1]),
+            f"Task {name!r}: its head gives {once.shape[-1]} numbers a row, not the {task.outputs} asked of build.",
+        )
+        # Copies, because a loss may change its outputs in place.
+        one, two = (loss_of(task, o.requires_grad_().clone(), [item] * n) for n, o in [(1, once), (2, twice)])
+
+    def grew(factor: int) -> bool:
+        return bool(one.abs() > 1e-6 and torch.isclose(factor * one, two, rtol=1e-2, atol=0))
+
+    require(
+        one.numel() == two.numel() == 1 and not grew(1),
+        f"Task {name!r}: loss must return the sum of the rows' losses. Use reduction='sum'.",
+    )
+    require(
+        not grew(4),
+        f"Task {name!r}: loss sets every output against every target. Give both one shape, as with outputs[:, 0].",
+    )
+    require(
+        two.requires_grad or two == 0,
+        f"Task {name!r}: loss has no gradient. Compute it from the outputs, without comparing or rounding them.",
+    )
+    sampler.compares_rows |= _compares_rows(model, name, sampler)
+
+
+def validate_scores(model: MultiTaskModel, name: str, sampler: Sampler) -> None:
+    """Refuse a score of unknown direction now, and not after the first epoch."""
+    if sampler.dev and "score" in sampler.task.custom_methods:
+        model.summarise({name: evaluate_dev(model, name, sampler, pause=lambda: None).scores})
+
+
+@torch.no_grad()
+def _compares_rows(model: MultiTaskModel, name: str, sampler: Sampler) -> bool:
+    """Whether the loss of some examples differs from the sum of their halves' losses."""
+    random = np.random.default_rng(0)
+    items = [
+        sampler.task.augment(sampler.encoded_train[at], random) for at in random.permutation(len(sampler))[:_TRIED_ROWS]
+    ]
+    halves = [[item for item in half if item.count] for half in (items[::2], items[1::2])]
+    if not all(halves):
+        return False
+    with hardware.seeded(model.encoder.device, 0):
+        outputs = [model([{name: item} for item in half])[name] for half in halves]
+        together = loss_of(sampler.task, torch.cat(outputs), halves[0] + halves[1])
+        apart = loss_of(sampler.task, outputs[0], halves[0]) + loss_of(sampler.task, outputs[1], halves[1])
+    return not torch.isclose(together, apart, rtol=1e-4, atol=1e-6)
+
+
+def _is_built_in(part: Task | TaskHead) -> bool:
+    heads = [value for value in vars(part).values() if isinstance(value, TaskHead)]
+    return is_built_in(type(part)) and all(map(_is_built_in, heads))
