@@ -1,28 +1,90 @@
-"""Runs the Python and TOML blocks and the commands of the manual, and the examples, at a small size."""
+"""Runs the manual's code blocks and the examples at a small size, and checks their outcomes. Also checks its links."""
 
+import ast
 import gzip
 import json
 import re
 import runpy
 import shlex
+import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import openpyxl
 import pytest
+import torch
 
 import extrabert as eb
+from extrabert.cli import main
 from extrabert.data import Example, Splits
 from extrabert.heads import HEADS
 from extrabert.tasks import TASKS
 from tests.cli.test_cli import cli, write_csv
-from tests.support import ROOT, documents, moods, questions, rated_pairs, tagged, unseen
+from tests.support import ROOT, documents, moods, questions, rated_pairs, same_weights, snapshot, tagged, train, unseen
 
-BLOCKS = [
-    pytest.param(language, code, id=f"{page.name}-{index}")
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for index, (language, code) in enumerate(re.findall(r"```(python|toml)\n(.*?)```", page.read_text("utf-8"), re.S))
-]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+TEAMS = ["billing", "shipping"]
+FENCE = r"^```(\w*)\n(.*?)^```"
+
+
+@dataclass(frozen=True)
+class Block:
+    page: str
+    section: str
+    language: str
+    code: str
+
+    @property
+    def name(self):
+        return f"{self.page}#{self.section}:{self.language}"
+
+
+def anchor(heading):
+    """As GitHub makes them."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
+def blocks_of(page):
+    section = ""
+    for language, code, heading in re.findall(rf"{FENCE}|^##+ ([^\n]*)", page.read_text("utf-8"), re.S | re.M):
+        if heading:
+            section = anchor(heading)
+        else:
+            yield Block(page.stem, section, language, code)
+
+
+def prose_of(page):
+    return re.sub(FENCE, "", page.read_text("utf-8"), flags=re.S | re.M)
+
+
+# api.md is made from docstrings, whose examples are not this file's to check.
+BLOCKS = [block for page in PAGES if page.name != "api.md" for block in blocks_of(page)]
+CHECKS = {}
+# These install, need real data or start processes. Only their scripts, commands and flags are checked.
+NOT_RUN = {
+    "CONTRIBUTING#set-up-and-check:sh",
+    "README#:sh",
+    "large-runs#several-processes-and-machines:sh",
+    "performance#method:sh",
+    "results#agreement-with-transformers:sh",
+    "results#the-papers-three-tasks:sh",
+    "results#the-six-phases:sh",
+    "results#why-phase-6-fails:sh",
+    "tutorial#install:sh",
+}
+
+
+def checks(name):
+    """Register a block's check. It gets a Python block's variables, and as `printed` the standard output."""
+
+    def register(check):
+        CHECKS[name] = check
+        return check
+
+    return register
 
 
 def _loader(name, splits):
@@ -58,27 +120,292 @@ def small_world(tiny, tmp_path, monkeypatch):
     write_csv(tmp_path / "ratings.csv", [("review", "rating"), *((e.text, e.label + 1) for e in pairs)])
 
 
-@pytest.mark.parametrize(("language", "code"), BLOCKS)
-def test_a_block_runs(language, code, tmp_path):
-    (tmp_path / f"block.{language}").write_text(code, encoding="utf-8")
-    if language == "toml":
-        cli("train", "block.toml")
-    else:
-        assert "eb" in runpy.run_path("block.python", run_name="__main__")
+def run_block(block, capsys, monkeypatch):
+    if block.language == "sh":
+        return SimpleNamespace(printed="".join(run_line(line, monkeypatch) for line in block.code.splitlines()))
+    Path(f"block.{block.language}").write_text(block.code, encoding="utf-8")
+    if block.language == "toml":
+        return SimpleNamespace(printed=cli("train", "block.toml").stdout)
+    variables = runpy.run_path("block.python", run_name="__main__")
+    return SimpleNamespace(**variables, printed=capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/comparing.md"])
-def test_a_pages_commands_run(page, tmp_path, monkeypatch):
+def run_line(line, monkeypatch):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "extrabert":
+        return cli(*arguments).stdout
+    if program == "cd":
+        monkeypatch.chdir(*arguments)
+        return ""
+    assert program in ("mkdir", "cp", "printf"), f"the tests do not run {program}"
+    return subprocess.run(line, shell=True, check=True, capture_output=True, text=True).stdout
+
+
+def test_every_block_has_a_check():
+    """The tutorial's blocks, and serving's command, depend on earlier ones. They have tests of their own."""
+    in_sequence = {"serving#export-to-onnx:sh", *TUTORIAL}
+    assert {block.name for block in BLOCKS} == {*CHECKS, *NOT_RUN, *in_sequence}
+    names = [block.name for block in BLOCKS if block.name not in NOT_RUN]
+    assert len(names) == len(set(names)), "two blocks of one section would share a check"
+
+
+@checks("README#on-your-own-files:sh")
+def _(run):
+    assert list(eb.MultiTaskModel.from_pretrained("my-model").tasks) == ["tickets", "ratings"]
+    assert "tickets" in Path("my-model/report.html").read_text("utf-8")
+    header, row = (line.split(",") for line in Path("answers.csv").read_text().splitlines())
+    answers = dict(zip(header, row, strict=True))
+    assert (answers["body"], answers["review"]) == ("a fine cat", "a dull dog")
+    assert answers["tickets_prediction"] in TEAMS
+    assert answers["ratings_prediction"] in ("1", "2", "3")
+    assert "Verdict" in run.printed
+
+
+@checks("README#in-python:python")
+def _(run):
+    *summary, last = run.printed.splitlines()
+    assert re.fullmatch(r"overall +[01]\.\d+", next(line for line in summary if line.startswith("overall")))
+    [score] = ast.literal_eval(last)
+    assert 0 <= score <= 5
+    saved = eb.MultiTaskModel.from_pretrained("out")
+    assert list(saved.scores.tasks) == ["sentiment", "paraphrase", "similarity"]
+    assert saved.predict("similarity", [("A cat naps.", "A kitten sleeps.")]) == pytest.approx([score])
+
+
+@checks("command-line#toml-jobs:toml")
+def _(run):
+    tasks = eb.MultiTaskModel.from_pretrained("model").tasks
+    assert (list(tasks["team"].labels), tasks["team"].head) == (TEAMS, eb.heads.MLP(depth=2))
+    assert (type(tasks["stars"]), tasks["stars"].weight) == (eb.Regression, 0.5)
+    assert "PCGrad" in Path("model/checkpoint/checkpoint.json").read_text()
+
+
+@checks("comparing#:python")
+def _(run):
+    rows = {(row.task, row.way) for row in run.comparison.results}
+    assert rows == {(task, way) for task in ("team", "stars") for way in ("alone", "sum", "protect team")}
+    verdicts = {row.verdict for row in run.comparison.results if row.way != "alone"}
+    assert verdicts <= {"better", "worse", "within the noise"}
+    assert re.search("Score +Spread +Gain +Noise +Verdict", run.printed)
+    assert "protect team" in Path("comparison/comparison.html").read_text("utf-8")
+
+
+@checks("comparing#:sh")
+def _(run):
+    assert "Verdict" in run.printed
+    trials = json.loads(Path("comparison/comparison.json").read_text())["trials"]
+    assert {(trial["way"], trial["seed"]) for trial in trials} == {
+        (way, seed) for way in ("alone", "sum", "pcgrad:tickets") for seed in range(3)
+    }
+
+
+def trained_and_loaded(task, examples):
+    """Train a user's task, and check that the saved model has the same task and answers."""
+    model = eb.MultiTaskModel(eb.BertEncoder.from_pretrained("owner/encoder"), {"own": task})
+    before = snapshot(model.head("own"))
+    train(model, {"own": examples})
+    assert not any(torch.equal(tensor, before[name]) for name, tensor in model.head("own").state_dict().items())
+    model.save_pretrained("own")
+    loaded = eb.MultiTaskModel.from_pretrained("own")
+    assert loaded.tasks["own"] == model.tasks["own"]
+    assert loaded.predict("own", examples) == model.predict("own", examples)
+    return loaded
+
+
+@checks("extending#a-head:python")
+def _(run):
+    model = trained_and_loaded(run.task, rated_pairs(40))
+    assert model.head("own")[0].out_features == 512
+
+
+@checks("extending#a-head-that-sees-example-boundaries:python")
+def _(run):
+    model = trained_and_loaded(run.task, [Example(["a", "cat", "naps"], label=["O", "B-PER", "I-PER"])] * 40)
+    assert list(map(len, model.predict("own", [["a", "cat"], ["it"]]))) == [2, 1]
+    rows, boundaries = torch.randn(3, 32), eb.heads.Boundaries(torch.tensor([0, 0, 1]), 2)
+    changed = model.head("own")(rows, boundaries) != model.head("own")(rows * torch.tensor([[2], [1], [1]]), boundaries)
+    assert changed.any(1).tolist() == [True, True, False]
+    with pytest.raises(eb.InputError, match="No graph"):
+        model.export_onnx("served")
+
+
+@checks("extending#a-kind-of-task:python")
+def _(run):
+    examples = rated_pairs(40)
+    model = trained_and_loaded(run.task, examples)
+    counts = model.predict("own", examples)
+    assert all(type(count) is int and count >= 0 for count in counts)
+    right = sum(count == example.label for count, example in zip(counts, examples, strict=True))
+    assert model.evaluate("own", examples) == {"exact": right / 40}
+
+
+@checks("extending#a-strategy:python")
+def _(run):
+    assert run.strategy.state_dict()["team"] > 0
+    assert not eb.MultiTaskModel.from_pretrained("model").untrained
+    run.strategy.reset()
+    weights = run.strategy.weigh(["a", "b"], torch.tensor([[4.0, 1], [1, 16]]), torch.ones(2))
+    assert weights.tolist() == pytest.approx([1 / 2, 1 / 4])
+
+
+@checks("models#:python")
+def _(run):
+    [probabilities] = ast.literal_eval(run.printed)
+    assert list(probabilities) == TEAMS
+    assert sum(probabilities.values()) == pytest.approx(1)
+    assert run.model.predict("team", ["Where is my parcel?"], probabilities=True) == [
+        pytest.approx(probabilities, abs=0.02)
+    ]
+    assert 1 <= run.model.predict("stars", ["a cat"])[0] <= 5
+
+
+@checks("models#get-embeddings:python")
+def _(run):
+    assert (run.vectors.shape, run.vectors.dtype) == ((3, 32), np.float32)
+    assert not np.allclose(run.vectors, run.encoder.embed(run.texts), atol=0.01)
+    assert np.asarray(run.standardised).mean(0) == pytest.approx(np.zeros(32), abs=1e-3)
+    assert run.found.layers.shape == (3, len(run.found.tokens), 32)
+    assert tuple(run.found.offsets[run.found.tokens.index("cat")]) == (2, 5)
+
+
+@checks("own-data#:python")
+def _(run):
+    answers = ast.literal_eval(run.printed)
+    assert answers in [{"team": [team], "stars": [stars]} for team in TEAMS for stars in (1, 2, 3)]
+    assert eb.MultiTaskModel.from_pretrained("model").predict_all(["My parcel is late."]) == answers
+    assert any(note.startswith("team: classification") for note in run.model.report.notes)
+    assert "shipping" in Path("model/report.html").read_text("utf-8")
+
+
+@checks("own-data#add-a-task-to-a-trained-model:python")
+def _(run):
+    assert list(run.model.tasks) == ["team", "stars"]
+    assert not run.model.untrained
+    assert run.after == run.before
+
+
+@checks("reading-data#named-data-sets:python")
+def _(run):
+    assert list(run.similarity.train) == [*run.sts.train, *run.snli.train]
+    assert list(run.similarity.dev) == list(run.sts.dev)
+
+
+@checks("serving#:python")
+def _(run):
+    assert run.model.encoder.precision == "int8"
+    assert ast.literal_eval(run.printed) in [{"team": [team]} for team in TEAMS]
+    [command] = (block for block in BLOCKS if block.name == "serving#export-to-onnx:sh")
+    _, script, *arguments = shlex.split(command.code.splitlines()[-1])
+    served = subprocess.run([sys.executable, ROOT / script, *arguments], check=True, capture_output=True, text=True)
+    [expected] = eb.MultiTaskModel.from_pretrained("model", precision="fp32").predict("team", arguments[-1:])
+    assert [team for team in TEAMS if team in served.stdout] == [expected]
+
+
+@checks("tasks#:python")
+def _(run):
+    kinds = [eb.Tagging, eb.QuestionAnswering, eb.MultiLabel, eb.MaskedLM]
+    assert list(map(type, run.model.tasks.values())) == kinds
+    assert len(run.tags) == 2
+    assert set(run.tags) <= {"B-PER", "I-PER", "O"}
+    assert all(entity["label"] == "PER" for entity in run.entities)
+    assert run.span["text"]
+    assert all("Bo Chen runs."[each["start"] : each["end"]] == each["text"] for each in [run.span, *run.entities])
+    assert len(run.guesses) == 3
+    assert 0 < sum(run.guesses.values()) <= 1
+
+
+@checks("tasks#pre-training-and-domain-adaptation:python")
+def _(run):
+    assert (len(run.encoder.layers), run.encoder.width) == (2, 128)
+    assert run.encoder.tokenizer.vocab_size == run.tokenizer.vocab_size <= 8000
+    trained = eb.MultiTaskModel.from_pretrained("adapted")
+    again = eb.MultiTaskModel(run.encoder, dict(trained.tasks), seed=1)
+    assert same_weights(snapshot(again.heads), snapshot(trained.heads))
+
+
+@checks("training#:python")
+def _(run):
+    assert run.report is run.model.report
+    assert (len(run.report.history), run.report.tasks["team"].drawn) == (3, 3 * 20)
+    entries = map(json.loads, Path("log.jsonl").read_text().splitlines())
+    logged = [entry["step"] for entry in entries if entry["kind"] == "evaluation"]
+    assert logged == [evaluation.step for evaluation in run.report.history]
+
+
+@pytest.mark.parametrize("block", [block for block in BLOCKS if block.name in CHECKS], ids=lambda block: block.name)
+def test_a_block_does_what_the_manual_says(block, capsys, monkeypatch):
     monkeypatch.setattr("extrabert.auto.plan.MIN_STEPS", 1)
     workbook = openpyxl.Workbook()
     for row in [("review", "rating"), *((e.text, e.label + 1) for e in rated_pairs(20))]:
         workbook.active.append(row)
     workbook.save("ratings.xlsx")
-    write_csv(tmp_path / "new.csv", [("body", "review"), ("a fine cat", "a dull dog")])
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-    commands = re.findall(r"^extrabert (.*)", "".join(blocks), re.M)
-    *_, compared = (cli(*shlex.split(command, comments=True)) for command in commands)
-    assert "Verdict" in compared.stdout
+    write_csv(Path("new.csv"), [("body", "review"), ("a fine cat", "a dull dog")])
+    CHECKS[block.name](run_block(block, capsys, monkeypatch))
+
+
+TUTORIAL = [
+    f"tutorial#{section}:{language}"
+    for section in ("get-some-data", "train", "test", "predict", "use-it-from-python")
+    for language in ("python" if "python" in section else "sh", "text")
+]
+
+
+def test_the_tutorial_prints_what_it_shows(capsys, monkeypatch, caplog):
+    """The tiny encoder learns nothing here. So a score may be any score, and an answer any label of its task."""
+    monkeypatch.setattr("extrabert.auto.plan.MIN_STEPS", 1)
+    Path("extrabert").symlink_to(ROOT / "extrabert")
+    blocks = [block for block in BLOCKS if block.name in TUTORIAL]
+    assert [block.name for block in blocks] == TUTORIAL
+    for block, shown in zip(blocks[::2], blocks[1::2], strict=True):
+        printed = run_block(block, capsys, monkeypatch).printed
+        pattern = re.escape(shown.code)
+        if block.section == "train":
+            printed = "".join(f"{message}\n" for message in caplog.messages)
+            assert Path("model/report.html").exists()
+        elif block.section != "get-some-data":
+            pattern = re.sub(r"\b[01](\\\.\d+)?\b", lambda _: r" *-?[01](\.\d+)?", pattern)
+            for labels in ("negative|positive", "same|different"):
+                pattern = re.sub(labels, f"({labels})", pattern)
+        assert re.search(pattern, printed), printed
+
+
+@pytest.mark.parametrize("block", [block for block in BLOCKS if block.name in NOT_RUN], ids=lambda block: block.name)
+def test_a_command_that_is_not_run_names_real_scripts_and_flags(block):
+    for command in re.split(r"\n|&&", block.code.replace("\\\n", " ")):
+        words = shlex.split(command, comments=True)
+        if "extrabert" in words:
+            name, *arguments = words[words.index("extrabert") + 1 :]
+            main.commands[name].make_context(name, arguments)
+        elif words[:1] == ["python"]:
+            script = ROOT / words[1]
+            source = script.read_text("utf-8")
+            for module in re.findall(r"^(?:from|import) (\w+)", source, re.M):
+                source += "".join(path.read_text("utf-8") for path in script.parent.glob(f"{module}.py"))
+            assert [word for word in words if word.startswith("--") and f'"{word}"' not in source] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_paths_resolve(page):
+    for path, fragment in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if fragment:
+            assert fragment in map(anchor, re.findall(r"^#+ (.*)", prose_of(target), re.M)), f"{path}#{fragment}"
+    for path in re.findall(r"[` ](\w+/[\w/]+\.py)\b", prose_of(page)):
+        assert (ROOT / path).exists() or (ROOT / "extrabert" / path).exists(), path
+
+
+def test_the_index_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", prose_of(ROOT / "README.md"), re.M)
+    assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
+
+
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(path.read_text("utf-8")) for path in (ROOT / "extrabert").rglob("*.py"))
+    strings = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    messages = re.findall(r"^\| `([^`]+)` \|", prose_of(ROOT / "docs/troubleshooting.md"), re.M)
+    assert len(messages) > 20
+    assert [part for message in messages for part in message.split(" … ") if part not in strings] == []
 
 
 @pytest.fixture
