@@ -9,6 +9,10 @@ from pathlib import Path
 import extrabert as eb
 
 PAGE = Path(__file__).with_name("api.md")
+NAMES = (
+    "In the examples, `eb` is `extrabert`, `encoder` is a `BertEncoder`, and `reviews` and `questions` are labelled "
+    "examples: texts with their sentiment, and pairs that may be paraphrases."
+)
 METHODS = {
     eb.BertEncoder: "from_pretrained from_scratch save_pretrained embed fit_standardiser token_vectors freeze "
     "use_precision compile",
@@ -58,7 +62,7 @@ def entry(level: str, name: str, thing) -> Iterator[str]:
 
 
 def page() -> str:
-    parts = ["# API reference", "`python docs/make_api.py` builds this page from the docstrings."]
+    parts = ["# API reference", "`python docs/make_api.py` builds this page from the docstrings.", NAMES]
     for prefix, package in [("eb", eb), ("eb.data", eb.data), ("eb.heads", eb.heads)]:
         for name in sorted(package.__all__, key=str.lower):
             thing = getattr(package, name)

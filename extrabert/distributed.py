@@ -1,4 +1,4 @@
-"""The processes that `torchrun` starts, and what they tell each other. With one process, all of it does nothing."""
+"""Collective operations between the processes of `torchrun`. With one process, they do nothing."""
 
 import atexit
 import os
@@ -29,7 +29,7 @@ def initialize(device: torch.device) -> None:
 
 
 def reset_write_counter() -> None:
-    """Count writes afresh, at a point that all processes pass. The first may have made some alone."""
+    """Call where all processes pass. Rank 0 may have written alone, so their counters can differ."""
     _writes.update(round=_writes["round"] + 1, count=0)
 
 
@@ -44,7 +44,6 @@ def rank() -> int:
 
 
 def local_rank() -> int | None:
-    """This process's place on its machine, which is the number of its GPU."""
     return int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else None
 
 
@@ -53,7 +52,6 @@ def is_main() -> bool:
 
 
 def all_reduce_sum(tensor: Tensor) -> None:
-    """Replace a tensor by its sum over the processes."""
     if world_size() > 1:
         with _reporting_lost_peers():
             dist.all_reduce(tensor)
@@ -66,45 +64,41 @@ def broadcast(tensor: Tensor) -> None:
 
 
 def all_reduce_max(values: Sequence[float]) -> list[float]:
-    """Each value's maximum over the processes. It goes between the hosts, so it never waits for a GPU."""
+    """It uses gloo on the CPU, so it never waits for a GPU."""
     if world_size() == 1:
         return list(values)
     tensor = torch.tensor(values, dtype=torch.float64)
     with _reporting_lost_peers():
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, _gloo_group(_world()))
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, _gloo_group(dist.group.WORLD))
     return tensor.tolist()
 
 
 def all_gather(value: Value) -> list[Value]:
-    """Every process's value, in the order of their ranks."""
     values = [value] * world_size()
     if world_size() > 1:
         with _reporting_lost_peers():
-            dist.all_gather_object(values, value, _gloo_group(_world()))
+            dist.all_gather_object(values, value, _gloo_group(dist.group.WORLD))
     return values
 
 
 def write_once(write: Callable[[], object]) -> None:
-    """Let only the first process write. Another that calls this waits until it has, and so may read the result.
+    """Write on rank 0 only. Other ranks wait for it, and so may read the result.
 
-    This is no barrier: a program that saves only on its first process does not hang.
+    This is not a barrier: a program that saves only on rank 0 does not hang.
     """
     if world_size() == 1:
         if is_main():
             write()
         return
     _writes["count"] += 1
-    store, key = _world().get_group_store(), "extrabert/{round}/{count}".format(**_writes)
+    world: Any = dist.group.WORLD
+    store, key = world.get_group_store(), "extrabert/{round}/{count}".format(**_writes)
     if is_main():
         write()
         store.set(key, "written")
     else:
         with _reporting_lost_peers():
             store.wait([key])
-
-
-def _world() -> Any:
-    return dist.group.WORLD
 
 
 @lru_cache(maxsize=1)

@@ -1,4 +1,4 @@
-"""The errors that a user can mend. Each message names the cause and the remedy."""
+"""The errors that a user can fix. Each message names the cause and the remedy."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -26,7 +26,7 @@ class DivergedError(ExtrabertError, ArithmeticError):
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a file's name or a user's text cannot steer the terminal."""
+    """Escape control characters, so that a file's name or a user's text cannot control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -54,6 +54,10 @@ def require_choice(what: str, value: object, choices: Collection[object]) -> Non
 def require_count(what: str, value: object, least: int = 1) -> None:
     if not (hasattr(value, "__index__") and value.__index__() >= least):
         raise InputError(f"{what} must be a whole number of at least {least}, not {quoted(value)}.")
+
+
+def require_rate(name: str, rate: float) -> None:
+    require(0 <= rate < 1, f"{name} must be at least 0 and below 1, not {rate}.")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Hold back Ctrl-C and SIGTERM until training has reached a point that it can resume from."""
+"""Defer Ctrl-C and SIGTERM until training has reached a point that it can resume from."""
 
 import signal
 import threading
@@ -7,11 +7,7 @@ from typing import Any, NoReturn, Self
 
 
 class Interrupts:
-    """A context that notes the signals instead of acting on them.
-
-    Attributes:
-        received: The signal's number, or 0. A second Ctrl-C is not held back.
-    """
+    """Records a signal's number in `received` instead of acting on it. A second Ctrl-C acts at once."""
 
     def __init__(self, *, hold: bool) -> None:
         self.received = 0

@@ -25,5 +25,7 @@ model = eb.train(
     keep_best=None,
 )
 print(model.report)
+print("On the whole dev sets:")
+print(model.evaluate_all({"sentiment": sst, "paraphrase": quora, "similarity": sts}))
 if options.out:
     model.save_pretrained(options.out)

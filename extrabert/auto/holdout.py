@@ -30,15 +30,15 @@ def hold_out(
     Examples that share a text, directly or through a chain of pairs, go to one side together. No example is dropped.
     A row stays in training if `learnt` says that the model may know it.
 
-    A hash of its text sets each row's turn, so a later run on a longer file takes nearly the same rows. Runs that
-    began before that rule resume with `by_text=False`.
+    Rows are taken in the order of their texts' hashes, so a later run on a longer file takes nearly the same rows.
+    Runs that began before that rule resume with `by_text=False`.
     """
     learnt = learnt or {}
-    needy = [name for name, splits in data.items() if not splits.dev and not all(learnt.get(name, [False]))]
-    if not needy:
+    lacking_dev = [name for name, splits in data.items() if not splits.dev and not all(learnt.get(name, [False]))]
+    if not lacking_dev:
         return dict(data)
     train = {name: list(splits.train) for name, splits in data.items()}
-    without_dev = {name: train[name] for name in needy}
+    without_dev = {name: train[name] for name in lacking_dev}
     stratum_of = {
         (name, index): (name, tasks[name].stratum(example.label))
         for name, examples in without_dev.items()

@@ -1,7 +1,7 @@
 """What is decided for the user before training: each task's kind, its dev set, and the length of the run."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress
 from typing import Any, Self, cast
@@ -60,9 +60,11 @@ class Plan:
         given = {name: splits_for(name, data[name], dev.get(name), provenance) for name in data}
         tasks = {name: _task(name, part, choices.get(name, {}), known.get(name)) for name, part in given.items()}
         if version == 1:
-            tasks = {n: replace(task, head=task.head.with_default_pooling(_plain(task))) for n, task in tasks.items()}
+            for name, task in tasks.items():
+                tasks[name] = replace(task, head=task.head.with_default_pooling(cast(Pooling, str(task.head.pooling))))
         fitted_tasks = {name: fitted(name, task, given[name].train) for name, task in tasks.items()}
-        return cls(tasks, fitted_tasks, given, list(known), _notes_of_readers(given.values()), version)
+        notes = (note for s in given.values() for part in (s.train, s.dev) for note in getattr(part, "notes", ()))
+        return cls(tasks, fitted_tasks, given, list(known), list(dict.fromkeys(notes)), version)
 
     def with_dev_sets(self, encoder_rows: LearntRows, provenance: Mapping[str, Provenance], seed: int) -> Self:
         """Hold out dev rows for the tasks that have none, from the rows that the weights have never learnt."""
@@ -90,10 +92,6 @@ class Plan:
         return epochs
 
 
-def _plain(task: Task) -> Pooling:
-    return cast(Pooling, str(task.head.pooling))
-
-
 def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Task:
     if isinstance(choice, Task):
         return changed_task(name, known, choice) if known else choice
@@ -101,25 +99,20 @@ def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Ta
     options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
     if known:
         return changed_task(name, known, options)
-    examples, settled = data.train, {**getattr(data.train, "task", {}), **data.task}
-    if data.labels and options.get("kind") in (None, settled.get("kind")):
-        settled["labels"] = data.labels
+    examples, from_file = data.train, {**getattr(data.train, "task", {}), **data.task}
+    if data.labels and options.get("kind") in (None, from_file.get("kind")):
+        from_file["labels"] = data.labels
     if {"low", "high"} & set(options):
-        settled.pop("labels", None)
-    if options.get("kind", settled.get("kind")) != settled.get("kind"):
+        from_file.pop("labels", None)
+    if options.get("kind", from_file.get("kind")) != from_file.get("kind"):
         takes_labels = "labels" in TASKS.find(str(options["kind"])).__dataclass_fields__
-        settled = {"labels": settled["labels"]} if takes_labels and "labels" in settled else {}
-    options = settled | options
+        from_file = {"labels": from_file["labels"]} if takes_labels and "labels" in from_file else {}
+    options = from_file | options
     try:
         return detect_task(examples, **options)
     except InputError as error:
         source = f" ({examples[0].origin.rpartition(', ')[0]})" if examples and examples[0].origin else ""
         raise InputError(f"Task {name!r}{source}: {error}") from None
-
-
-def _notes_of_readers(sources: Iterable[Splits]) -> list[str]:
-    parts = [part for source in sources for part in (source.train, source.dev)]
-    return list(dict.fromkeys(note for part in parts for note in getattr(part, "notes", ())))
 
 
 def _decisions(
@@ -142,7 +135,7 @@ def _decisions(
 def changed_task(name: str, known: Task, choice: Task | Mapping[str, Any]) -> Task:
     """The model's task, with those of the user's arguments that leave its head as it is."""
     if isinstance(choice, Task):
-        # A keyword that is None is for training to settle, which it has done.
+        # A keyword that is None keeps the value that training fitted.
         given = {f.name: v for f in fields(choice) if (v := getattr(choice, f.name)) is not None or not f.kw_only}
         choice = {"kind": TASKS.name_of(choice), **given}
     options = dict(choice)

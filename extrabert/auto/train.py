@@ -62,7 +62,8 @@ def train(
         device, precision, max_length: For an encoder that is given by name.
         settings: As for `MultiTaskTrainer`.
 
-    >>> model = train({"team": read("tickets.csv", text="body", label="team")}, epochs=3)
+    >>> eb.train({"sentiment": reviews}, encoder).predict("sentiment", ["A lovely film.", "The food was awful."])
+    ['positive', 'negative']
     """
     require(out is not None or not resume, "resume=True needs the run's folder. Give it as out=.")
     checked = Settings.of(settings)
@@ -75,9 +76,7 @@ def train(
         model = _model_to_train(encoder, plan, checked.seed, device=device, precision=precision, max_length=max_length)
         plan = plan.with_dev_sets(model.encoder.learnt_rows, model.provenance, checked.seed)
         if without_data := [name for name in model.tasks if name not in data]:
-            plan.notes.append(
-                f"The encoder is frozen, so that {quote_list(without_data)} stay as they are without their data."
-            )
+            plan.notes.append(f"The encoder is frozen, so that {quote_list(without_data)} stay as they are.")
         if (epochs, max_steps, minutes) == (None, None, None):
             epochs = plan.choose_epochs(checked.batch_size, model.encoder.tokenizer)
         for note in plan.notes if distributed.is_main() else ():

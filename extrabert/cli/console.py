@@ -28,6 +28,7 @@ _KEYWORD = re.compile(
 )
 _ADVICE = {
     "first import the module that": "give --import the module that",
+    "use format='lines'": "use --lines",
     "load it with eb.MultiTaskModel.from_pretrained": "use --add-to",
 }
 
@@ -67,9 +68,9 @@ def resumable() -> Iterator[None]:
 
 
 def with_flags(message: str) -> str:
-    flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
     for in_python, as_flag in _ADVICE.items():
-        flagged = flagged.replace(in_python, as_flag)
+        message = message.replace(in_python, as_flag)
+    flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
     return re.sub(r"(--[a-z-]+)=(?:True|(?=[ ,.]))", r"\1", flagged)
 
 
@@ -119,14 +120,16 @@ def _import(context: click.Context, parameter: click.Parameter, modules: Sequenc
         try:
             import_module(name)
         except ModuleNotFoundError as error:
-            raise click.BadParameter(
-                f"{error}. Give a module in this folder, an installed one, or a .py file."
-            ) from error
+            raise click.BadParameter(f"{error}. Give a local or installed module, or a .py file.") from error
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that the user set."""
     return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def hardware(options: dict[str, Any]) -> dict[str, Any]:
+    return given({name: options.get(name) for name in ("device", "precision")})
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -145,21 +148,14 @@ hardware_options = together(
 text_options = together(
     file_option("--text", type=_column, metavar="COLUMN", help="The texts: a name, or a position from 0."),
     file_option("--text-pair", type=_column, metavar="COLUMN", help="The second text of each pair."),
-    file_option(
-        "--encoding", help="For a file that is not in Unicode or a Windows code page, or a pipe that is not UTF-8."
-    ),
+    file_option("--encoding", help="For a file not in Unicode or a Windows code page, or a pipe not in UTF-8."),
     file_option("--sheet", help="The sheet of a workbook that has several."),
     file_option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),
 )
 label_options = together(
     file_option("--label", type=_column, metavar="COLUMN", help="The labels: a name, or a position from 0."),
-    file_option(
-        "--labels",
-        type=_names,
-        metavar="NAME,NAME...",
-        help="All the labels. In a list, a number is a position among them.",
-    ),
-    file_option("--label-separator", metavar="CHARACTERS", help="Between the several labels of one text."),
+    file_option("--labels", type=_names, metavar="A,B...", help="All the labels. Numbers in a list index them."),
+    file_option("--label-separator", metavar="CHARACTERS", help="They separate the labels in one cell."),
     click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),
     file_option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where labels leave it open."),
 )

@@ -12,7 +12,7 @@ from extrabert.data.formats.opening import read_text
 from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.registry import Registry
 
-_READING = list(inspect.signature(read).parameters)[1:]
+READING_KEYS = list(inspect.signature(read).parameters)[1:]
 _TOP_LEVEL: dict[str, Any] = {
     **dict.fromkeys(["out", "encoder", "add_to", "device", "precision", "log", "tensorboard"], str),
     **dict.fromkeys(["resume", "overwrite", "frozen"], bool),
@@ -59,11 +59,11 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
         from extrabert.multitask.provenance import reading_options
 
         require("encoder" not in options, "The model to add to brings its own encoder. Leave the encoder out.")
-        hardware = {key: options[key] for key in ("device", "precision") if key in options}
-        earlier = options["encoder"] = MultiTaskModel.from_pretrained(options.pop("add_to"), **hardware)
+        earlier = MultiTaskModel.from_pretrained(options.pop("add_to"), **console.hardware(options))
+        options["encoder"] = earlier
     for name, table in options.pop("tasks").items():
         task = tasks[name] = {**table, **for_every_task}
-        reading = {key: task[key] if key == "labels" else task.pop(key) for key in _READING if key in task}
+        reading = {key: task[key] if key == "labels" else task.pop(key) for key in READING_KEYS if key in task}
         if earlier and name in earlier.tasks:
             task.pop("labels", None)  # They give the file's order. The task has its own.
             reading = reading_options(earlier.tasks[name], earlier.provenance[name]) | reading

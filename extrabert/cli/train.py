@@ -8,19 +8,6 @@ import click
 
 from extrabert.cli import console
 
-_READING = (
-    "text",
-    "text_pair",
-    "label",
-    "labels",
-    "missing",
-    "decimal",
-    "encoding",
-    "sheet",
-    "format",
-    "label_separator",
-)
-
 job_options = console.together(
     click.argument("files", metavar="FILE...", nargs=-1, required=True),
     click.option("--encoder", metavar="NAME", help="A hub name or a folder.  [default: google-bert/bert-base-uncased]"),
@@ -83,7 +70,7 @@ def job_arguments(
     from extrabert.cli import job
 
     options = console.given(options)
-    for_every_task = {name: options.pop(name) for name in (*_READING, "kind") if name in options}
+    for_every_task = {name: options.pop(name) for name in (*job.READING_KEYS, "kind") if name in options}
     if any(file.lower().endswith(".toml") for file in files):
         if len(files) > 1:
             raise click.UsageError("Give one TOML file, or data files, but not both.")

@@ -1,4 +1,4 @@
-"""What a stopped comparison carries on from."""
+"""The record that an interrupted comparison resumes from."""
 
 import shutil
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ def identify(
     plan: Plan, encoder: BertEncoder, strategies: Mapping[str, Strategy], settings: Settings, budget: Budget
 ) -> checkpoints.Identity:
     for strategy in strategies.values():
-        strategy.reset()  # What an earlier run left in it is no part of what it is.
+        strategy.reset()  # State from an earlier run must not count as a setting.
     identity = checkpoints.identify_setup(encoder, settings, budget) | {
         "strategies": {way: [type(each).__name__, each.arguments()] for way, each in strategies.items()},
         "tasks": [[name, recipes.to_json(task)] for name, task in plan.tasks.items()],

@@ -40,7 +40,7 @@ class _FullSteps(Strategy):
 
 
 def _steps_alone(drawn: Mapping[str, int], name: str, batch_size: int) -> tuple[int, int]:
-    """Their number and size. In full steps a small task would get too few to learn from, and so seem to gain."""
+    """The number of steps and the batch size. With full batches a small task would get too few steps to learn."""
     least_steps = min(MIN_STEPS, math.ceil(sum(drawn.values()) / batch_size))
     size = min(batch_size, max(MIN_ROWS_FOR_BATCH_NORM, drawn[name] // least_steps))
     return max(1, math.ceil(drawn[name] / size)), size
@@ -85,7 +85,9 @@ def compare(
         seeds: How many times each run is repeated. A resumed comparison may raise it.
         out: A folder for `comparison.html`, and for what `resume` carries on from.
 
-    >>> print(compare({"team": tickets, "stars": ratings}, out="comparison"))
+    >>> comparison = eb.compare({"sentiment": reviews, "paraphrase": questions}, encoder, max_steps=5, seeds=2)
+    >>> [(result.task, result.way) for result in comparison.overall()]
+    [('overall', 'alone'), ('overall', 'together')]
     """
     strategies = {"together": Sum()} if strategies is None else strategies
     require(
@@ -110,9 +112,8 @@ def compare(
     if not isinstance(encoder, BertEncoder):
         encoder = BertEncoder.from_pretrained(encoder, device=device, precision=precision, max_length=max_length)
     require(not encoder.frozen, "Tasks share nothing that learns under a frozen encoder. Compare with it unfrozen.")
-    plan, scored = (
-        _with_dev_sets(plan, encoder.learnt_rows, checked.seed) if encoder.learnt_rows != LearntRows() else fresh
-    )
+    is_fresh = encoder.learnt_rows == LearntRows()
+    plan, scored = fresh if is_fresh else _with_dev_sets(plan, encoder.learnt_rows, checked.seed)
     if epochs is max_steps is None:
         epochs = plan.choose_epochs(checked.batch_size, encoder.tokenizer)
     budget = Budget(epochs, max_steps)

@@ -10,12 +10,12 @@ ABSENT = type("Absent", (), {"__repr__": lambda self: "absent"})()
 
 
 def normalise(name: str) -> str:
-    """What is left of a name or label when letter case and stray spaces do not count."""
+    """Ignore letter case and stray spaces in a name or label."""
     return " ".join(unicodedata.normalize("NFKC", re.sub("[\u200b\ufeff]", "", name)).casefold().split())
 
 
 def alphanumeric(text: str) -> str:
-    """Its letters and digits alone, in one case: what it shares with a copy that is spaced or punctuated otherwise."""
+    """Keep only the letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", normalise(text))
 
 
@@ -30,7 +30,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def as_text(cell: Any) -> str:
-    """A cell as it shows: a spreadsheet keeps the 7 that a user typed as 7.0."""
+    """A cell as it is displayed: a spreadsheet stores a typed 7 as 7.0."""
     if isinstance(cell, str):
         return cell.strip()
     if is_blank(cell):

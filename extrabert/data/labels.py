@@ -67,7 +67,7 @@ def interpret(
     point_is_usual: bool,
     place: Callable[[str], str],
 ) -> dict[str, Any]:
-    """Map each spelling to a number or a boolean if all are such, and else to the commonest of its like.
+    """Map each spelling to a number or a boolean if all are such, and else to its commonest variant.
 
     `known` has the cells that the file stores as numbers, to which no decimal mark applies.
     """
@@ -183,14 +183,14 @@ def joined(spellings: Collection[str]) -> str | None:
 
 
 def _plain(spelling: str) -> str:
-    """A word's closing full stop is a slip of the hand."""
+    """A full stop after a word is taken for a typo."""
     return re.sub(r"(?<=[^\W\d])\.$", "", normalise(spelling))
 
 
 def _as_numbers(
     spellings: Collection[str], decimal: str | None, point_is_usual: bool, place: Callable[[str], str]
 ) -> dict[str, float]:
-    """Read a column with the decimal mark that fits all of it. `point_is_usual` settles 1.234, but never 1,234."""
+    """Read a column with the decimal mark that fits all of it. `point_is_usual` decides 1.234, but never 1,234."""
     marks = [mark for mark in (decimal or ".,") if fit_decimal_mark(spellings, mark)]
     if len(marks) == 2:
         doubtful = next((spelling for spelling in spellings if "," in spelling or "." in spelling), None)

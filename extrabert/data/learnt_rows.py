@@ -1,4 +1,4 @@
-"""Which rows some weights have learnt, known well enough to keep them out of dev and too coarsely to give one away."""
+"""Bloom filters of the rows that weights have learnt: enough to keep them out of dev, too coarse to reveal one."""
 
 import base64
 import hashlib
@@ -36,7 +36,7 @@ def key_of(*parts: str) -> int:
 def row_keys(examples: Iterable[Example], *, labelled: bool, with_sides: bool = False) -> Keys:
     """A key for each row's texts, in either order. `with_sides` adds one for each text of a pair.
 
-    To read a text without its label, as masked LM does, is not to learn its row. So a key's last bit says which.
+    Masked LM sees a text but not its label, so a key's last bit says whether the label was learnt.
     """
     keys = []
     for example in examples:

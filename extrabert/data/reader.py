@@ -12,7 +12,7 @@ from extrabert.data.tables.column_names import names_labels
 from extrabert.data.tables.columns import Column, choose_columns, layout_for
 from extrabert.data.tables.examples import examples_of
 from extrabert.data.tables.label_columns import LabelOptions
-from extrabert.errors import quote_list, quoted, require, require_choice
+from extrabert.errors import InputError, quote_list, quoted, require, require_choice
 
 
 def read(
@@ -36,7 +36,7 @@ def read(
     Args:
         source: The path of a CSV, TSV, JSON, JSON Lines, Parquet, xlsx, CoNLL, CoNLL-U or SQuAD file, or of a
             gzipped text file; an open file; a DataFrame; a `datasets.Dataset`; or a list of dicts.
-        text, text_pair, label, id: A column's name, or its position from 0. Obvious columns are found unasked.
+        text, text_pair, label, id: A column's name, or its position from 0. Obvious columns are detected.
             `label=False` reads no labels.
         labels: The classes, spelled and ordered as the task should have them. Spellings that this lists apart stay
             apart. In a column of lists, it also names numbers by position, or rows of 0 and 1, unless it is a set.
@@ -44,11 +44,12 @@ def read(
         decimal: "." or ",", for a column of numbers such as 1,234 that leaves it open.
         encoding: Of a text file that is not in UTF-8, UTF-16 or a Windows code page.
         sheet: Of a workbook that has several.
-        like: Another split's `reading`, or just its `columns`. They come before any guess.
-        label_separator: Each of these characters parts the several labels in a cell.
+        like: Another split's `reading`, or just its `columns`. They overrule any guess.
+        label_separator: Characters that separate the labels in one cell.
         format: "conll", "conllu", "documents" or "lines", for a text file that does not show it.
 
-    >>> tickets = read("tickets.csv", text="body", label="team")
+    >>> eb.data.read([{"body": "Where is my parcel?", "team": "shipping"}], text="body", label="team")[0]
+    Example(text='Where is my parcel?', text_pair=None, label='shipping', id=None)
     """
     require_choice("decimal mark", decimal, [None, ".", ","])
     require(
@@ -77,8 +78,6 @@ def read(
             label_guessed=label is None,
         )
         late = [name for name in table.header[sampled:] if names_labels(name) and columns.label is None]
-        require(
-            label is False or not late,
-            f"{table.name}: {quote_list(late)} is in none of the first records. Add it there.",
-        )
+        if late and label is not False:
+            raise InputError(f"{table.name}: {quote_list(late)} is in none of the first records. Add it there.")
         return split

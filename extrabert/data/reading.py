@@ -9,12 +9,12 @@ from typing import Any, Self
 class Reading:
     """The columns that were taken, and the options that were given to `read`.
 
-    Another file always gets `missing` and `label_separator`. The rest settle only what that file leaves open: a
+    Another file always gets `missing` and `label_separator`. The rest apply only where that file is ambiguous: a
     UTF-8 file is read as UTF-8, whatever the `encoding` here.
 
     Attributes:
         columns: Their names, by role: "text", "text_pair", "label" and "id".
-        label_guessed: Nobody named the label column.
+        label_guessed: The label column was detected, and not named.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)

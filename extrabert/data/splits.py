@@ -13,10 +13,10 @@ class Split(Sequence[Example]):
     """A read-only sequence of examples that slices and adds like a list.
 
     Attributes:
-        skipped: How many rows of the source were left out, for want of a label or a text.
+        skipped: How many rows of the source were left out, because they lack a label or a text.
         notes: What the reader left out, merged or decided, in words.
         columns: The names of the columns that were read, by role: "text", "text_pair", "label" and "id".
-        task: What the source settles about its task, for `train`: its "kind" and any of its arguments.
+        task: What the source says about its task, for `train`: its "kind" and any of its arguments.
         reading: Those columns and the reader's options. A task that trains on this split remembers them.
     """
 

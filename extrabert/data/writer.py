@@ -53,15 +53,12 @@ def _opened(out: str | None, encoding: str, overwrite: bool) -> Iterator[IO[str]
     require(path.parent.is_dir() and not path.is_dir(), f"Cannot write {out}. Give a file in a folder that exists.")
     require(overwrite or not path.exists(), f"{out} exists. Choose another out=, or overwrite=True.")
     require(path.is_file() or not path.exists(), f"{out} is not a plain file. Leave out= off, and redirect instead.")
-    with (
-        replacing_file(path) as draft,
-        draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
-    ):
+    with replacing_file(path) as new, new.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
         yield file
 
 
 class _Printable(io.StringIO):
-    """Passes text on to a terminal, which the control characters in users' cells would steer."""
+    """Writes to a terminal, and escapes the control characters in users' cells."""
 
     def __init__(self, terminal: IO[str]) -> None:
         super().__init__()

@@ -46,10 +46,6 @@ def inside(tag: str) -> str:
     return tag if tag == "O" else f"I{tag[1:]}"
 
 
-def continuations(tags: Collection[Any]) -> set[str]:
-    return set(map(inside, tags)) if is_scheme(tags) else set()
-
-
 def join_pieces(tags: list[str], touching: Sequence[bool]) -> None:
     """A word's first piece has its tag, and the others the `inside` one. If that tag ends an entity, move the end."""
     for at, touches in enumerate(touching):

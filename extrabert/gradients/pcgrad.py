@@ -23,7 +23,9 @@ class PCGrad(Strategy):
     Without one it is the original method: each gradient is projected off every other, in a random order, and the update
     is their sum.
 
-    >>> PCGrad(main="sentiment")
+    >>> conflicting = torch.tensor([[1.0, -0.5], [-0.5, 1.0]])
+    >>> eb.PCGrad(main="sentiment").weigh(["sentiment", "topic"], conflicting, losses=torch.ones(2))
+    tensor([0.7500, 0.5000])
     """
 
     main: str | None = None

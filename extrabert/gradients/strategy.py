@@ -1,4 +1,4 @@
-"""The contract of a strategy, and the plain sum that is its default behaviour."""
+"""The contract of a strategy, whose default behaviour is a weighted sum of the losses."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -17,7 +17,7 @@ class Strategy:
 
     Attributes:
         size_exponent: Tasks share each step in proportion to `size ** size_exponent`: 1 is by size, and 0 is equally.
-        extra_passes: How many times more than once an epoch the whole run may go through a small task.
+        extra_passes: How many extra times, over the whole run, a small task's examples may be repeated.
         balance: A task's mean loss counts in proportion to `examples ** balance`, of its examples in the step. At 0
             all tasks count alike, and at 1 all examples do.
         equal_batches: Use the paper's rule instead: equal batches, and a task that runs out sits out.

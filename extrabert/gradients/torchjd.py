@@ -22,7 +22,8 @@ class TorchJD(Strategy):
         weighting: One of `torchjd.aggregation`'s weightings: an instance, or a name such as "UPGrad" or "MGDA".
         options: The arguments for a name.
 
-    >>> TorchJD("CAGrad", {"c": 0.5})
+    >>> eb.TorchJD("MGDA", {"max_iters": 50}).weigh(["sentiment", "topic"], torch.eye(2), losses=torch.ones(2))
+    tensor([0.5000, 0.5000])
     """
 
     weighting: str | nn.Module

@@ -30,9 +30,7 @@ class Uncertainty(Strategy):
 
     def weigh(self, tasks: Sequence[str], gram: Tensor, losses: Tensor) -> Tensor:
         known = self._log_variances
-        log_variances = torch.stack(
-            [known[task].to(losses) if task in known else losses.new_zeros(()) for task in tasks]
-        )
+        log_variances = torch.stack([known.get(task, losses.new_zeros(())).to(losses) for task in tasks])
         weights = (-log_variances).exp()
         # The limits keep one wild loss, or a task that is learnt perfectly, from taking over the step.
         slope = torch.where(losses.isfinite(), 1 - weights * losses, 0).clamp(min=-10)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from extrabert.errors import require, require_choice
-from extrabert.heads.head import TaskHead, register_head, require_rate
+from extrabert.errors import require, require_choice, require_rate
+from extrabert.heads.head import TaskHead, register_head
 from extrabert.model.config import ACTIVATIONS
 
 

@@ -7,13 +7,13 @@ from typing import ClassVar, Self, cast
 import torch
 from torch import Tensor, nn
 
-from extrabert.errors import require, require_choice
+from extrabert.errors import require_choice
 from extrabert.model.vectors import POOLINGS, Pooling
 from extrabert.registry import Registry
 
 
 class _Default(str):
-    """Equal to the pooling that it spells, but known not to be the user's choice."""
+    """A pooling that the user did not choose, and so a checkpoint's own may replace."""
 
 
 def unless_checkpoint_says(pooling: Pooling) -> Pooling:
@@ -24,7 +24,7 @@ def unless_checkpoint_says(pooling: Pooling) -> Pooling:
 class Boundaries:
     """Which example each of a head's input rows belongs to.
 
-    >>> Boundaries(torch.tensor([0, 0, 1]), examples=2).mean(torch.tensor([[1.0], [3.0], [5.0]])).tolist()
+    >>> eb.heads.Boundaries(torch.tensor([0, 0, 1]), examples=2).mean(torch.tensor([[1.0], [3.0], [5.0]])).tolist()
     [[2.0], [5.0]]
     """
 
@@ -63,10 +63,6 @@ class TaskHead(ABC):
     @abstractmethod
     def build(self, width: int, outputs: int) -> nn.Module:
         """Return a module from (rows, width) to (rows, outputs). A siamese head's input is (rows, 2, width)."""
-
-
-def require_rate(name: str, rate: float) -> None:
-    require(0 <= rate < 1, f"{name} must be at least 0 and below 1, not {rate}.")
 
 
 HEADS: Registry[TaskHead] = Registry("head", TaskHead)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from extrabert.heads.head import TaskHead, register_head, require_rate
+from extrabert.errors import require_rate
+from extrabert.heads.head import TaskHead, register_head
 
 
 @register_head("linear")

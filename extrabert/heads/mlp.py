@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from extrabert.errors import require_count
-from extrabert.heads.head import TaskHead, register_head, require_rate
+from extrabert.errors import require_count, require_rate
+from extrabert.heads.head import TaskHead, register_head
 
 
 @register_head("mlp")

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extrabert.errors import require, require_choice, require_count
-from extrabert.heads.head import TaskHead, register_head, require_rate, unless_checkpoint_says
+from extrabert.errors import require, require_choice, require_count, require_rate
+from extrabert.heads.head import TaskHead, register_head, unless_checkpoint_says
 from extrabert.heads.mlp import MLP
 from extrabert.model.vectors import Pooling
 
@@ -72,6 +72,5 @@ class _PairFeatures(nn.Module):
         cosine = functional.cosine_similarity(*self.project(pairs).unbind(1))[:, None]
         low, high = self.head.cosine_range
         cosines = {"cosine": low + (cosine + 1) * (high - low) / 2, "|cosine|": cosine.abs()}
-        return torch.cat(
-            [cosines[name] if name in cosines else _VECTOR_FEATURES[name](u, v) for name in self.head.features], dim=1
-        )
+        features = [cosines[name] if name in cosines else _VECTOR_FEATURES[name](u, v) for name in self.head.features]
+        return torch.cat(features, dim=1)

@@ -39,21 +39,19 @@ class Layer(nn.Module):
         self.config, width = config, config.hidden_size
         self.qkv = nn.Linear(width, 3 * width)
         self.attention_out = nn.Linear(width, width)
-        self.attention_dropout = nn.Dropout(config.hidden_dropout_prob if config.family.drops_attention_output else 0)
+        self.attention_dropout = nn.Dropout(config.hidden_dropout_prob if config.family.attention_output_dropout else 0)
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.up = nn.Linear(width, config.intermediate_size)
         self.down = nn.Linear(config.intermediate_size, width)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.output_norm = nn.LayerNorm(width, config.layer_norm_eps)
 
-    def forward(self, hidden: Tensor, batch: PackedBatch, only_read_rows: bool = False) -> Tensor:
+    def forward(self, hidden: Tensor, batch: PackedBatch, only_outputs: bool = False) -> Tensor:
         qkv = self.qkv(hidden).unflatten(1, (3, self.config.num_attention_heads, -1))
         attended = batch.attention(qkv, self.config.attention_probs_dropout_prob if self.training else 0.0).flatten(1)
-        if only_read_rows:
-            hidden, attended = (
-                hidden.index_select(0, batch.read_rows).float(),
-                attended.index_select(0, batch.read_rows),
-            )
+        if only_outputs:
+            hidden = hidden.index_select(0, batch.output_tokens).float()
+            attended = attended.index_select(0, batch.output_tokens)
         return self.feed_forward(hidden, attended)
 
     def feed_forward(self, hidden: Tensor, attended: Tensor) -> Tensor:
@@ -71,25 +69,25 @@ class Transformer(nn.Module):
         self.embeddings, self.layers, self.final_norm = embeddings, nn.ModuleList(layers), final_norm
         self.activation_checkpointing = False
 
-    def hidden_states(self, batch: PackedBatch, depth: int | None = None, *, only_read_rows: bool) -> Iterator[Tensor]:
+    def hidden_states(self, batch: PackedBatch, depth: int | None = None, *, only_outputs: bool) -> Iterator[Tensor]:
         """Yield the embeddings, and then the output of each of the first `depth` layers.
 
-        With `only_read_rows`, the last has just the tokens that heads read. That spares most of its layer's work.
+        With `only_outputs`, the last has just the tokens that heads read. That saves most of its layer's work.
         """
         layers = list(self.layers)[:depth]
         hidden = self.embeddings(batch)
         for layer in layers:
             yield hidden
             if layer is layers[-1]:
-                hidden = layer(hidden, batch, only_read_rows)
+                hidden = layer(hidden, batch, only_outputs)
             elif self.activation_checkpointing and torch.is_grad_enabled():
                 hidden = checkpoint(layer, hidden, batch, use_reentrant=False)
             else:
                 hidden = layer(hidden, batch)
-        if only_read_rows and not layers:
-            hidden = hidden[batch.read_rows]
+        if only_outputs and not layers:
+            hidden = hidden[batch.output_tokens]
         yield self.final_norm(hidden) if len(layers) == len(self.layers) else hidden
 
 
-def parts(config: BertConfig) -> tuple[nn.Module, list[nn.Module], nn.Module]:
+def build_modules(config: BertConfig) -> tuple[nn.Module, list[nn.Module], nn.Module]:
     return Embeddings(config), [Layer(config) for _ in range(config.num_hidden_layers)], nn.Identity()

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torch.nn import functional
 
-from extrabert.errors import quote_list, quoted, require, require_choice, require_count
+from extrabert.errors import quote_list, quoted, require, require_choice, require_count, require_rate
 from extrabert.model.families import FAMILIES, Family
 
 ACTIVATIONS: dict[str, Any] = {
@@ -41,24 +41,17 @@ class BertConfig:
     def __post_init__(self) -> None:
         require_choice("model_type", self.model_type, FAMILIES)
         require_choice("activation", self.hidden_act, ACTIVATIONS)
-        for name in (
-            "vocab_size",
-            "hidden_size",
-            "num_attention_heads",
-            "intermediate_size",
-            "max_position_embeddings",
-        ):
+        require_count("max_position_embeddings", self.max_position_embeddings)
+        for name in ("vocab_size", "hidden_size", "num_attention_heads", "intermediate_size"):
             require_count(name, getattr(self, name))
         for name in ("num_hidden_layers", "type_vocab_size"):
             require_count(name, getattr(self, name), least=0)
-        require(
-            self.pad_token_id is None or self.pad_token_id in range(-1, self.vocab_size),
-            "pad_token_id must be a token's id.",
-        )
+        pad_id = 0 if self.pad_token_id is None else self.pad_token_id
+        require(pad_id in range(-1, self.vocab_size), "pad_token_id must be a token's id.")
         require(self.layer_norm_eps >= 0, f"layer_norm_eps must be at least 0, not {self.layer_norm_eps}.")
         require(self.hidden_size % self.num_attention_heads == 0, "The width must be a multiple of the heads.")
         for rate in (self.hidden_dropout_prob, self.attention_probs_dropout_prob):
-            require(0 <= rate < 1, f"A dropout rate must be at least 0 and below 1, not {rate}.")
+            require_rate("A dropout rate", rate)
 
     @property
     def family(self) -> Family:
@@ -81,15 +74,15 @@ class BertConfig:
             model_type in list(FAMILIES),
             f"This checkpoint is a {quoted(model_type)} model. Choose one whose model_type is: {quote_list(FAMILIES)}.",
         )
-        # ModernBERT's positions are rotary, whatever this key says.
-        usual = model_type == "modernbert" or stored.get("position_embedding_type", "absolute") == "absolute"
+        family = FAMILIES[model_type]
+        # Other networks have positions of their own, whatever this key says.
+        usual = family.network != "bert" or stored.get("position_embedding_type", "absolute") == "absolute"
         require(
             usual and not stored.get("is_decoder"),
             "This BERT is a decoder or uses relative positions. Choose an encoder with absolute positions.",
         )
-        family = FAMILIES[model_type]
         renamed = {ours: stored[theirs] for ours, theirs in family.config_names.items() if theirs in stored}
-        return (ModernBertConfig if model_type == "modernbert" else cls)._of(family.config_defaults | stored | renamed)
+        return _CONFIGS[family.network]._of(family.config_defaults | stored | renamed)
 
     def to_json(self) -> dict[str, Any]:
         values = {self.family.config_names.get(name, name): value for name, value in asdict(self).items()}
@@ -127,3 +120,6 @@ class ModernBertConfig(BertConfig):
         every = values.get("global_attn_every_n_layers", cls.global_attn_every_n_layers)
         usual = ["sliding_attention" if at % every else "full_attention" for at in range(values["num_hidden_layers"])]
         return super()._of(values | thetas | {"layer_types": tuple(values.get("layer_types") or usual)})
+
+
+_CONFIGS = {"bert": BertConfig, "modernbert": ModernBertConfig}

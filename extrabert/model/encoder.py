@@ -17,19 +17,11 @@ from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import InputError, require, require_choice, require_count
 from extrabert.model import bert, cpu, hardware, modernbert
 from extrabert.model.attention import BlockAttention, FlashAttention
+from extrabert.model.checkpoints import files as checkpoint
 from extrabert.model.checkpoints import weight_names
 from extrabert.model.checkpoints.extras import Extras
-from extrabert.model.checkpoints.files import (
-    CONFIG_FILE,
-    EXTRAS_FILE,
-    TASKS_FILE,
-    WEIGHTS_FILE,
-    base_model,
-    open_checkpoint,
-    read_config,
-    read_weights,
-)
-from extrabert.model.config import BertConfig, ModernBertConfig
+from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FILE, WEIGHTS_FILE
+from extrabert.model.config import BertConfig
 from extrabert.model.modes import set_mode
 from extrabert.model.packing import PackedBatch, batch_by_tokens, pack
 from extrabert.model.sentence_vectors import SentenceVectors
@@ -41,6 +33,7 @@ from extrabert.tokenization.loading import read_tokenizer
 from extrabert.tokenization.tokenizer import Tokenizer
 from extrabert.tokenization.tokens import Tokens, report_cut_texts
 
+_NETWORKS = {"bert": bert, "modernbert": modernbert}
 _STANDARDISERS = "extrabert_standardisers"
 
 
@@ -58,7 +51,7 @@ class BertEncoder(bert.Transformer):
     """
 
     def __init__(self, config: BertConfig, tokenizer: Tokenizer, precision: str = "auto", pooler: bool = True) -> None:
-        super().__init__(*(modernbert.parts(config) if isinstance(config, ModernBertConfig) else bert.parts(config)))
+        super().__init__(*_NETWORKS[config.family.network].build_modules(config))
         cpu.swap_in_kernels(self)
         self.config = config
         self.tokenizer = tokenizer
@@ -114,18 +107,16 @@ class BertEncoder(bert.Transformer):
 
         Args:
             device: "auto" takes CUDA where there is one.
-            precision: Of the matrix products. "auto" takes "bf16" where the hardware has it, "fp16" on older GPUs
+            precision: Of the matmuls. "auto" takes "bf16" where the hardware has it, "fp16" on older GPUs
                 such as the T4, and "fp32" elsewhere. "int8" is for prediction on a CPU.
             frozen: Train only the heads.
-            max_length: Tokens at which a text is cut. The default is what the encoder was saved with, or else all
-                that the checkpoint has positions for.
+            max_length: Longer texts are truncated. By default, the saved value or else the checkpoint's limit.
             dropout: Replaces the checkpoint's hidden and attention dropout rates.
         """
         chosen_device = hardware.choose_device(device, precision)
-        files = open_checkpoint(name, revision)
-        return cls.from_files(name, files, chosen_device, precision, max_length=max_length, dropout=dropout).freeze(
-            frozen
-        )
+        files = checkpoint.open_checkpoint(name, revision)
+        encoder = cls.from_files(name, files, chosen_device, precision, max_length=max_length, dropout=dropout)
+        return encoder.freeze(frozen)
 
     @classmethod
     def from_files(
@@ -138,7 +129,7 @@ class BertEncoder(bert.Transformer):
         max_length: int | None = None,
         dropout: float | None = None,
     ) -> Self:
-        config, extras = read_config(files), Extras.read(files)
+        config, extras = checkpoint.read_config(files), Extras.read(files)
         if dropout is not None:
             config = replace(config, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout)
         family, positions = config.family, config.positions
@@ -152,7 +143,7 @@ class BertEncoder(bert.Transformer):
             f"The tokenizer of {files.folder} has token ids up to {last_id:,}, but its weights have vectors for "
             f"{config.vocab_size:,} tokens. Use the tokenizer that belongs to them.",
         )
-        stored = weight_names.with_standard_names(family, read_weights(files))
+        stored = weight_names.with_standard_names(family, checkpoint.read_weights(files))
         with torch.device("meta"):
             encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(family, stored))
         encoder.load_state_dict(weight_names.from_hub_names(family, stored, encoder.state_dict()), assign=True)
@@ -162,7 +153,7 @@ class BertEncoder(bert.Transformer):
             encoder.standardisers = {key: Standardiser.from_json(part, encoder.width) for key, part in fitted.items()}
         encoder.stored_heads = weight_names.stored_heads(family, stored, tied=tied) | extras.heads
         encoder.name, encoder.learnt_rows = str(name), extras.learnt_rows
-        encoder.base_model = extras.base_model or base_model(name, files)
+        encoder.base_model = extras.base_model or checkpoint.base_model(name, files)
         encoder.sentence_vectors = extras.sentence_vectors
         if extras.sentence_vectors and max_length is not None:
             encoder.sentence_vectors = replace(extras.sentence_vectors, max_length=int(max_length))
@@ -191,9 +182,8 @@ class BertEncoder(bert.Transformer):
         weights = weight_names.to_hub_names(self.config.family, self.state_dict())
         write_tensors(folder / WEIGHTS_FILE, weights)
         self.tokenizer.save(folder)
-        Extras(
-            self.tokenizer.max_length, self.sentence_vectors, self.learnt_rows, self.stored_heads, self.base_model
-        ).write(folder)
+        max_length = self.tokenizer.max_length
+        Extras(max_length, self.sentence_vectors, self.learnt_rows, self.stored_heads, self.base_model).write(folder)
 
     @property
     def trained_pooling(self) -> Pooling | None:
@@ -222,7 +212,7 @@ class BertEncoder(bert.Transformer):
         return hardware.describe(self.device, self.precision)
 
     def use_precision(self, precision: str) -> Self:
-        """Change the precision of the matrix products. The weights themselves stay as they are, in fp32."""
+        """Change the precision of the matmuls. The weights themselves stay as they are, in fp32."""
         require_choice("precision", precision, ["auto", *hardware.PRECISIONS])
         self.asked_precision = precision
         cpu.use_int8(self, precision == "int8")
@@ -261,7 +251,7 @@ class BertEncoder(bert.Transformer):
         """Return one fp32 vector for each span of the batch's sequences, in order, after all layers or `depth`."""
         with self.autocast():
             # Only the newest state is held, so that prediction's memory does not grow with the depth.
-            [rows] = deque(self.hidden_states(batch, depth, only_read_rows=True), maxlen=1)
+            [rows] = deque(self.hidden_states(batch, depth, only_outputs=True), maxlen=1)
         return batch.pool(rows.float())
 
     def read(self, sequences: Sequence[Tokens], depth: int | None = None) -> Tensor:
@@ -305,8 +295,10 @@ class BertEncoder(bert.Transformer):
             standardised: Apply what `fit_standardiser` found for this pooling and layer.
         """
         depth, use_pooler = self._depth(layer), pooling == "pooler"
-        if not (recipe := self.sentence_vectors if (pooling, layer, standardised) == (None, -1, False) else None):
-            require_choice("pooling", pooling := "mean" if pooling is None else pooling, POOLINGS)
+        recipe = self.sentence_vectors
+        if recipe is None or (pooling, layer, standardised) != (None, -1, False):
+            pooling = "mean" if pooling is None else pooling
+            require_choice("pooling", pooling, POOLINGS)
             recipe = SentenceVectors(["mean" if pooling == "mean" else "cls"])
         require(not use_pooler or depth == len(self.layers), "The pooler reads only the last layer.")
         require(
@@ -327,7 +319,7 @@ class BertEncoder(bert.Transformer):
         return self.standardisers[f"{pooling} {depth}"](vectors) if standardised else vectors
 
     def fit_standardiser(self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1) -> Self:
-        """Find each dimension's mean and spread over these texts, for `embed`. They are saved with the encoder."""
+        """Find each dimension's mean and standard deviation over these texts, for `embed`. They are saved too."""
         fitted = Standardiser.fit(self.embed(texts, pooling, layer=layer))
         self.standardisers[f"{pooling} {self._depth(layer)}"] = fitted
         return self
@@ -347,7 +339,7 @@ class BertEncoder(bert.Transformer):
         found: dict[int, NDArray[np.float32]] = {}
         for members in self._batches(sequences):
             with self.autocast():
-                states = list(self.hidden_states(self.pack([sequences[at] for at in members]), only_read_rows=False))
+                states = list(self.hidden_states(self.pack([sequences[at] for at in members]), only_outputs=False))
             lengths = [len(sequences[at]) for at in members]
             parts = torch.stack(states).float()[:, : sum(lengths)].split(lengths, 1)
             found |= {at: part.numpy(force=True).copy() for at, part in zip(members, parts, strict=True)}

@@ -1,4 +1,4 @@
-"""Every foreign name: how each family of encoders spells its settings and its weights on the hub."""
+"""How each family of encoders names its settings and weights on the hub. To add a family, add it to `FAMILIES`."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,8 +10,10 @@ class Family:
 
     Attributes:
         prefix: What checkpoints with a head put before the encoder's names.
-        modules: Several foreign modules under one of ours are stacked along their first dimension. `{}` is a layer.
+        modules: Several hub modules for one of ours are concatenated. `{}` stands for a layer's index.
         heads: The modules of each head that a checkpoint may hold.
+        network: The file in `model/` that has its layers.
+        config_names, config_defaults: Where its `config.json` differs from BERT's.
         classifier_activation: Between the "dense" and "output" modules of a sequence classifier.
     """
 
@@ -19,11 +21,12 @@ class Family:
     prefix: str
     modules: dict[str, list[str]]
     heads: dict[str, dict[str, str]]
+    network: str = "bert"
     classifier_activation: str = "tanh"
     config_names: dict[str, str] = field(default_factory=dict)
     config_defaults: dict[str, Any] = field(default_factory=dict)
     positions_follow_padding: bool = False
-    drops_attention_output: bool = True
+    attention_output_dropout: bool = True
 
 
 _EMBEDDINGS = {
@@ -100,7 +103,7 @@ _DISTILBERT = Family(
         "attention_probs_dropout_prob": "attention_dropout",
     },
     config_defaults={"type_vocab_size": 0, "num_hidden_layers": 6},
-    drops_attention_output=False,
+    attention_output_dropout=False,
 )
 
 _MODERN_HEAD = {"dense": "head.dense", "norm": "head.norm", "output": "classifier"}
@@ -122,6 +125,7 @@ _MODERNBERT = Family(
         **dict.fromkeys(["sequences", "tagging", "questions"], _MODERN_HEAD),
         "words": _MODERN_HEAD | {"output": "decoder"},
     },
+    network="modernbert",
     classifier_activation="gelu",
     config_names={
         "hidden_act": "hidden_activation",

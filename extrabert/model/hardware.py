@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 
 def choose_device(device: str | torch.device, precision: str = "auto") -> torch.device:
-    """The device, once it is known to be there and to have that precision."""
+    """Check that the device exists and supports the precision."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() and precision != "int8" else "cpu"
     try:
@@ -66,7 +66,7 @@ def choose_precision(precision: str, device: torch.device) -> str:
 
 
 def activation_type(precision: str) -> torch.dtype:
-    """With int8, each product rounds its own inputs, and the rest runs as it would by default."""
+    """With int8, each matmul quantises its own inputs, and the rest runs as it would by default."""
     if precision == "int8":
         precision = choose_precision("auto", CPU)
     return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
@@ -112,7 +112,7 @@ def tokens_per_prediction_pass(device: torch.device, precision: str) -> int:
 
 
 def activation_bytes(device: torch.device) -> int:
-    """The memory that one training pass may fill with activations."""
+    """The memory that one micro-batch may fill with activations."""
     return torch.cuda.get_device_properties(device).total_memory // 3 if device.type == "cuda" else 4_500_000_000
 
 

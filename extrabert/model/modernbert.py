@@ -34,12 +34,12 @@ class Layer(nn.Module):
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.down = nn.Linear(config.intermediate_size, width, config.mlp_bias)
 
-    def forward(self, hidden: Tensor, batch: PackedBatch, only_read_rows: bool = False) -> Tensor:
+    def forward(self, hidden: Tensor, batch: PackedBatch, only_outputs: bool = False) -> Tensor:
         qkv = self.qkv(self.attention_norm(hidden)).unflatten(1, (3, self.config.num_attention_heads, -1))
         dropout_rate = self.config.attention_probs_dropout_prob if self.training else 0.0
         attended = batch.attention(_rotate(qkv, batch, self.theta), dropout_rate, self.window).flatten(1)
-        if only_read_rows:
-            hidden, attended = hidden.index_select(0, batch.read_rows), attended.index_select(0, batch.read_rows)
+        if only_outputs:
+            hidden, attended = (part.index_select(0, batch.output_tokens) for part in (hidden, attended))
         return self.feed_forward(hidden, attended)
 
     def feed_forward(self, hidden: Tensor, attended: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class Layer(nn.Module):
         return hidden + self.down(self.dropout(ACTIVATIONS[self.config.hidden_act](values) * gate))
 
 
-def parts(config: ModernBertConfig) -> tuple[nn.Module, list[nn.Module], nn.Module]:
+def build_modules(config: ModernBertConfig) -> tuple[nn.Module, list[nn.Module], nn.Module]:
     return Embeddings(config), [Layer(config, index) for index in range(config.num_hidden_layers)], _norm(config)
 
 

@@ -1,4 +1,4 @@
-"""Training and evaluation mode belong to a module and not to a thread, so one thread must not flip another's."""
+"""Train and eval mode. They belong to a module, so no thread may switch one that another thread is training."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence

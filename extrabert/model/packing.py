@@ -15,26 +15,26 @@ from extrabert.tokenization.tokens import Tokens
 
 @dataclass(frozen=True)
 class PackedBatch:
-    """The first three have a value for each token.
+    """`ids`, `segments` and `positions` have a value for each token.
 
     Attributes:
-        read_rows: The tokens that heads read, span after span.
+        output_tokens: The tokens that heads read, span after span.
         spans: How many spans are wanted. Any more belong to a filler.
-        rotary_factors: ModernBERT's, kept for all the layers that share them.
+        rotary_factors: ModernBERT's, cached for the layers that share them.
     """
 
     ids: Tensor
     segments: Tensor
     positions: Tensor
     attention: Attention
-    read_rows: Tensor
+    output_tokens: Tensor
     span_of_row: Tensor
     span_lengths: Tensor
     spans: int
     rotary_factors: dict[float, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def pool(self, rows: Tensor) -> Tensor:
-        """Average the read rows of each span."""
+        """Average the vectors of each span's tokens."""
         if len(rows) == len(self.span_lengths):
             return rows[: self.spans]
         sums = rows.new_zeros(len(self.span_lengths), rows.shape[1]).index_add(0, self.span_of_row, rows)
@@ -60,14 +60,14 @@ def pack(
     span_lengths = spans[:, 1] - spans[:, 0]
     span_of_row = np.repeat(np.arange(len(spans)), span_lengths)
     sequence_of_row = np.repeat(np.arange(len(sequences)), [len(tokens.spans) for tokens in sequences])[span_of_row]
-    read_rows = (lengths.cumsum() - lengths)[sequence_of_row] + spans[span_of_row, 0] + _count_within(span_lengths)
+    output_tokens = (lengths.cumsum() - lengths)[sequence_of_row] + spans[span_of_row, 0] + _count_within(span_lengths)
 
     return PackedBatch(
         ids=to_device(np.concatenate([tokens.ids for tokens in sequences], dtype=np.int64), device),
         segments=to_device(segments.astype(np.int64), device),
         positions=to_device(positions, device),
         attention=plan_attention(lengths, heads, device),
-        read_rows=to_device(read_rows, device),
+        output_tokens=to_device(output_tokens, device),
         span_of_row=to_device(span_of_row, device),
         span_lengths=to_device(span_lengths, device),
         spans=wanted_spans,

@@ -14,24 +14,17 @@ from extrabert.tokenization import Tokenizer
 Data = Splits | Sequence[Example]
 
 
-def train_of(data: Data) -> Sequence[Example]:
-    return data.train if isinstance(data, Splits) else data
-
-
 def dev_of(data: Data) -> Sequence[Example]:
     return data.dev if isinstance(data, Splits) else data
 
 
 def as_splits(name: str, data: Data, dev: Data | None) -> Splits:
     """Dev examples that are given apart replace the data set's own. A generator is read here, once."""
-    own_dev = data.dev if isinstance(data, Splits) else ()
+    splits = data if isinstance(data, Splits) else Splits(data)
     with naming_task(name):
-        train, dev = map(_as_sequence, (train_of(data), own_dev if dev is None else dev_of(dev)))
-    return replace(data, train=train, dev=dev) if isinstance(data, Splits) else Splits(train, dev)
-
-
-def _as_sequence(inputs: Sequence[Example]) -> Sequence[Example]:
-    return inputs if isinstance(inputs, Split) else list(as_examples(inputs))
+        parts = splits.train, splits.dev if dev is None else dev_of(dev)
+        train, dev = (part if isinstance(part, Split) else list(as_examples(part)) for part in parts)
+    return replace(splits, train=train, dev=dev)
 
 
 def check_examples(tasks: Mapping[str, Task], inputs: Iterable[Input], use: Use) -> Iterator[Example]:

@@ -1,4 +1,4 @@
-"""The model that users train, ask and save."""
+"""The model that users train, predict with and save."""
 
 import copy
 import inspect
@@ -53,12 +53,13 @@ class MultiTaskModel(nn.Module):
     Attributes:
         tasks: The tasks by name, with the values that training fitted. Assign to a name to change its settings.
         scores: The dev scores that the last training ended on. They are saved with the model.
-        provenance: For each task, how its files are read. `columns` gives just their columns' names.
+        provenance: How each task's files are read. `columns` gives just their columns' names.
         untrained: The tasks whose heads are still fresh.
         report: The `Report` of the last training in this process. It quotes dev texts, so it is not saved.
 
-    >>> model = MultiTaskModel(encoder, {"team": Classification(["billing", "shipping"]), "stars": Regression(1, 5)})
-    >>> model.predict("team", ["Where is my parcel?"])
+    >>> model = eb.MultiTaskModel(encoder, {"team": eb.Classification(["sales", "help"]), "stars": eb.Regression(1, 5)})
+    >>> model.tasks["stars"].describe()
+    'regression from 1 to 5'
     """
 
     def __init__(self, encoder: BertEncoder, tasks: Mapping[str, Task], *, seed: int = 0) -> None:
@@ -112,9 +113,7 @@ class MultiTaskModel(nn.Module):
     def remove_task(self, name: str) -> None:
         """Drop a task with its head and its scores. The other tasks answer as before."""
         self.task(name)
-        require(
-            len(self._tasks) > 1, f"{name!r} is the model's only task. Add another first, or keep just its encoder."
-        )
+        require(len(self._tasks) > 1, f"{name!r} is the model's only task. Add another first, or keep its encoder.")
         del self.heads[list(self._tasks).index(name)], self._tasks[name], self.provenance[name]
         self.untrained.discard(name)
         others = {task: values for task, values in self.scores.tasks.items() if task != name} if self.scores else {}
@@ -192,35 +191,29 @@ class MultiTaskModel(nn.Module):
         return self._predict(chosen, check_examples(chosen, inputs, "predict"), **options)
 
     def predict_counting_cuts(
-        self, tasks: Sequence[str], examples: Iterable[Example], **options: Any
+        self, tasks: Sequence[str], examples: Iterable[Example], *, confidence: bool = False, **options: Any
     ) -> tuple[dict[str, list[Any]], Counter[str]]:
-        """Each task's answers to checked examples, and how many of those lost their ends."""
-        model = self._as_it_is_now()
-        answers, cut = {name: list[Any]() for name in tasks}, Counter[str]()
-        for chunk in chunked(examples):
-            encoded = {name: model.task(name).encode(chunk, model.encoder.tokenizer, labelled=False) for name in tasks}
-            cut += {name: sum(item.cut for item in items) for name, items in encoded.items()}
-            for name, part in model.predict_encoded(encoded, **options).items():
-                answers[name] += part
-        return answers, cut
-
-    def predict_encoded(
-        self, encoded: Mapping[str, Sequence[Encoded]], *, confidence: bool = False, **options: Any
-    ) -> dict[str, list[Any]]:
-        """Answer examples that each of some tasks has encoded."""
+        """Each task's answers to checked examples, and how many of those were truncated."""
+        model = self._snapshot()
         for option in options:
-            taken = any(_takes(self.tasks[name], option) for name in encoded)
-            require(taken, f"{quote_list(encoded)} takes no option {option!r}. Leave it out.")
+            taken = any(_takes(model.task(name), option) for name in tasks)
+            require(taken, f"{quote_list(tasks)} takes no option {option!r}. Leave it out.")
 
         def finish(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Sequence[Any]:
             own = {option: value for option, value in options.items() if _takes(task, option)}
             return with_confidence(task, outputs, items, **own) if confidence else task.decode(outputs, items, **own)
 
-        return self.map_outputs(encoded, finish)
+        answers, cut = {name: list[Any]() for name in tasks}, Counter[str]()
+        for chunk in chunked(examples):
+            encoded = {name: model.task(name).encode(chunk, model.encoder.tokenizer, labelled=False) for name in tasks}
+            cut += {name: sum(item.cut for item in items) for name, items in encoded.items()}
+            for name, part in model.map_outputs(encoded, finish).items():
+                answers[name] += part
+        return answers, cut
 
     @torch.no_grad()
     def map_outputs(self, encoded: Mapping[str, Sequence[Encoded]], finish: Finish) -> dict[str, list[Any]]:
-        """Run the examples in passes, and let `finish` make a result for each from its pass's outputs."""
+        """Run the examples in batches. `finish` turns a batch's outputs into a result for each example."""
         set_mode([self.encoder, *map(self.head, encoded)], training=False)
         self.training = False
         # A siamese head's texts often come again in other pairs, as a query does with each of its candidates.
@@ -231,9 +224,7 @@ class MultiTaskModel(nn.Module):
         budget = self.encoder.tokens_per_prediction_pass
         rows = [dict(zip(encoded, items, strict=True)) for items in zip(*encoded.values(), strict=True)]
         sizes = list(map(self.output_size, rows))
-        costs = [
-            max(length_of(row), size * budget // _MAX_OUTPUTS_AT_ONCE) for row, size in zip(rows, sizes, strict=True)
-        ]
+        costs = [max(length_of(row), sizes[at] * budget // _MAX_OUTPUTS_AT_ONCE) for at, row in enumerate(rows)]
         batches = list(batch_by_tokens(costs, budget))
         results: dict[str, list[Any]] = {name: [None] * len(rows) for name in encoded}
         # Reading outputs waits for the device. So several batches start first, and each is built while the last runs.
@@ -258,28 +249,24 @@ class MultiTaskModel(nn.Module):
 
     def evaluate_all(self, data: Mapping[str, Data]) -> Scores:
         """Score several tasks, and give the paper's overall score with them."""
-        require(
-            isinstance(data, Mapping) and data, "Give the examples of at least one task, as in {'sentiment': sst.dev}."
-        )
+        require(isinstance(data, Mapping) and data, "Give the examples of at least one task, as in {'mood': sst.dev}.")
         return self.summarise({name: self.evaluate(name, examples) for name, examples in data.items()})
 
     def summarise(self, scores: Mapping[str, dict[str, float]]) -> Scores:
         """Add the overall score to the results of `evaluate`."""
         for name, values in scores.items():
-            require(
-                isinstance(values, Mapping), f"Task {name!r}: score must return a dict such as {{'accuracy': 0.5}}."
-            )
+            require(isinstance(values, Mapping), f"Task {name!r}: score must return a dict such as {{'f1': 0.5}}.")
         plain = {name: {metric: float(value) for metric, value in values.items()} for name, values in scores.items()}
         return Scores(plain, mean(float(self.task(name).headline(values)) for name, values in plain.items()))
 
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Write the model to a folder. If saving is cut short, a model that was there before still loads.
+        """Write the model to a folder. If saving is interrupted, a model that was there before still loads.
 
         It replaces what extrabert saved there. `overwrite` lets it replace anyone's files.
         """
 
         def write(staging: Path) -> None:
-            self._as_it_is_now().write_files(staging)
+            self._snapshot().write_files(staging)
             self.write_card(staging, Path(folder).expanduser())
             write_digests(staging)
 
@@ -287,9 +274,7 @@ class MultiTaskModel(nn.Module):
 
     def export_transformers(self, folder: str | Path, task: str | None = None, *, overwrite: bool = False) -> None:
         """Write one task as a checkpoint that `transformers.pipeline` opens, and that gives the same outputs."""
-        require(
-            task is not None or len(self._tasks) == 1, f"Name one of the tasks {quote_list(self._tasks)} with task=."
-        )
+        require(task is not None or len(self.tasks) == 1, f"Name one of the tasks {quote_list(self.tasks)} with task=.")
         name = next(iter(self._tasks)) if task is None else task
         its_task, learnt_rows = self.task(name), self.encoder.learnt_rows.merged(self.provenance[name].learnt_rows)
         transformers_export.export(self.encoder, name, its_task, self.head(name), learnt_rows, folder, overwrite)
@@ -319,8 +304,7 @@ class MultiTaskModel(nn.Module):
 
     def write_files(self, folder: Path) -> None:
         self.encoder.write_files(folder)
-        description = saving.Description(self._tasks, self.scores, self.provenance, sorted(self.untrained))
-        saving.write(folder, description, self.heads)
+        saving.write(folder, self._tasks, self.scores, self.provenance, self.untrained, self.heads)
 
     def write_card(self, staging: Path, folder: Path) -> None:
         saving.write_card(staging, folder, self.model_card(folder.resolve().name))
@@ -347,19 +331,19 @@ class MultiTaskModel(nn.Module):
         chosen_device = hardware.choose_device(device, precision)
         files = open_checkpoint(name, revision, saving.HEADS_FILE)
         settings = files.settings(CONFIG_FILE)
-        if not files.has(TASKS_FILE) and (job := fine_tuned.head_kind_of(settings)):
+        if not files.has(TASKS_FILE) and (kind := fine_tuned.head_kind_of(settings)):
             encoder = BertEncoder.from_files(name, files, chosen_device, precision)
-            its_task, weights = fine_tuned.task_and_weights(job, settings, encoder)
+            its_task, weights = fine_tuned.task_and_weights(kind, settings, encoder)
             model = cls(encoder, {task or TASKS.name_of(its_task): its_task})
             load_stored(model.heads[0], weights)
             if not files.has(EXTRAS_FILE):
                 encoder.learnt_rows = LearntRows(unrecorded_tasks=frozenset(model.tasks))
             model.untrained.clear()
             return model
-        saved = saving.read_description(files)
+        tasks, scores, provenance, untrained = saving.read_tasks(files)
         require(task is None, "This model's tasks have names of their own. Leave task= out.")
-        model = cls(BertEncoder.from_files(name, files, chosen_device, precision), saved.tasks)
-        model.scores, model.provenance, model.untrained = saved.scores, saved.provenance, set(saved.untrained)
+        model = cls(BertEncoder.from_files(name, files, chosen_device, precision), tasks)
+        model.scores, model.provenance, model.untrained = scores, provenance, untrained
         saving.read_heads(files, model.heads)
         return model
 
@@ -377,8 +361,8 @@ class MultiTaskModel(nn.Module):
         )
         self._tasks[name] = task
 
-    def _as_it_is_now(self) -> Self:
-        """A view that `become` does not change."""
+    def _snapshot(self) -> Self:
+        """A shallow view that a later `become` does not change."""
         view = object.__new__(type(self))
         view.become(self)
         return view

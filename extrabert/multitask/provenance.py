@@ -18,11 +18,11 @@ from extrabert.tasks import Task
 
 @dataclass(frozen=True)
 class Provenance:
-    """It holds no text.
+    """One task's record. It holds no text.
 
     Attributes:
         reading: How the task's file was read.
-        learnt_rows: Those that only its head has learnt, under a frozen encoder.
+        learnt_rows: The rows that only its head has learnt, under a frozen encoder.
     """
 
     reading: Reading = field(default_factory=Reading)
@@ -43,7 +43,7 @@ def reading_options(task: Task, provenance: Provenance) -> dict[str, Any]:
 
 
 def labelled_for(name: str, examples: Sequence[Any], provenance: Mapping[str, Provenance]) -> Sequence[Any]:
-    """The examples as the task's own files are read, even if whoever read them did not know the task."""
+    """Apply the task's own `missing` labels, and check the label column, however the examples were read."""
     if name not in provenance:
         return examples
     if isinstance(examples, Split):
@@ -67,27 +67,21 @@ def report_learnt_rows(name: str, examples: Sequence[Example], labelled: bool, r
     if records := [record for record in records if record != LearntRows()]:
         keys = row_keys(examples, labelled=labelled)
         if count := sum(record.estimate_learnt(keys) for record in records):
-            logger.warning(
-                f"Task {name!r}: the model was trained on about {count:,} of these {len(examples):,} examples."
-            )
+            logger.warning(f"Task {name!r}: the model was trained on about {count:,} of these {len(keys):,} examples.")
 
 
 def splits_for(name: str, data: Data, dev: Data | None, provenance: Mapping[str, Provenance]) -> Splits:
     given = as_splits(name, data, dev)
-    return replace(
-        given, train=labelled_for(name, given.train, provenance), dev=labelled_for(name, given.dev, provenance)
-    )
+    train, dev = (labelled_for(name, part, provenance) for part in (given.train, given.dev))
+    return replace(given, train=train, dev=dev)
 
 
 def require_own_label_column(name: str, examples: Split, provenance: Mapping[str, Provenance]) -> None:
     """Numbers and booleans fit many tasks, so a column of them is not taken merely for being the only one left."""
     column, own = examples.columns.get("label"), provenance[name].reading.columns.get("label")
-    if (
-        column is None
-        or own is None
-        or not examples.reading.label_guessed
-        or alphanumeric(column) in (alphanumeric(own), alphanumeric(name))
-    ):
+    if column is None or own is None or not examples.reading.label_guessed:
+        return
+    if alphanumeric(column) in (alphanumeric(own), alphanumeric(name)):
         return
     names = {task: (task, each.reading.columns.get("label", "")) for task, each in provenance.items()}
     owners = [task for task in names if alphanumeric(column) in map(alphanumeric, names[task])]

@@ -64,6 +64,5 @@ def push(
 
 def _as_markdown_text(text: str) -> str:
     """Character references show as themselves, and start no link, tag or table cell."""
-    return re.sub(
-        r"[\\`*\[\]<>|&#~$@]|:(?! )|(?<![^\W_])_|_(?![^\W_])", lambda mark: f"&#{ord(mark[0])};", " ".join(text.split())
-    )
+    markup = r"[\\`*\[\]<>|&#~$@]|:(?! )|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(markup, lambda mark: f"&#{ord(mark[0])};", " ".join(text.split()))

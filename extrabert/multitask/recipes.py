@@ -21,10 +21,7 @@ def to_json(value: Any) -> Any:
     """Keys that start with `$` mark what JSON has no form for, so that every field comes back as the type it was."""
     for mark, registry in _REGISTRIES.items():
         if isinstance(value, registry.base):
-            return {
-                mark: _stored_name(registry, value),
-                **{name: to_json(part) for name, part in _fields(value).items()},
-            }
+            return {mark: _stored_name(registry, value)} | {key: to_json(part) for key, part in _fields(value).items()}
     match value:
         case np.generic():
             return to_json(value.item())

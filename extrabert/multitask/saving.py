@@ -1,6 +1,6 @@
 """A saved model's own files, which lie beside its encoder's."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from torch import nn
@@ -19,23 +19,19 @@ FORMAT_VERSION = 2
 HEADS_FILE = "heads.safetensors"
 MODEL_FILES = (*ENCODER_FILES, TASKS_FILE, HEADS_FILE)
 
-
-@dataclass(frozen=True)
-class Description:
-    tasks: dict[str, Task]
-    """In the order of their heads."""
-    scores: Scores | None
-    provenance: dict[str, Provenance]
-    untrained: list[str]
+Tasks = dict[str, Task]
+Provenances = dict[str, Provenance]
 
 
-def write(folder: Path, description: Description, heads: nn.Module) -> None:
+def write(
+    folder: Path, tasks: Tasks, scores: Scores | None, provenance: Provenances, untrained: set[str], heads: nn.Module
+) -> None:
     content = {
         "format_version": FORMAT_VERSION,
-        "tasks": {name: recipes.to_json(task) for name, task in description.tasks.items()},
-        "scores": description.scores and asdict(description.scores),
-        "provenance": {name: each.to_json() for name, each in description.provenance.items()},
-        "untrained": description.untrained,
+        "tasks": {name: recipes.to_json(task) for name, task in tasks.items()},
+        "scores": scores and asdict(scores),
+        "provenance": {name: each.to_json() for name, each in provenance.items()},
+        "untrained": sorted(untrained),
     }
     write_json(folder / TASKS_FILE, content)
     write_tensors(folder / HEADS_FILE, heads.state_dict())
@@ -48,7 +44,7 @@ def write_card(staging: Path, folder: Path, card: str) -> None:
         (staging / CARD_FILE).write_text(card, encoding="utf-8")
 
 
-def read_description(files: TensorSnapshot) -> Description:
+def read_tasks(files: TensorSnapshot) -> tuple[Tasks, Scores | None, Provenances, set[str]]:
     if not files.has(TASKS_FILE):
         raise NotFoundError(
             f"{files.folder} has no {TASKS_FILE}, so it is not a saved extrabert model. "
@@ -61,13 +57,13 @@ def read_description(files: TensorSnapshot) -> Description:
         tasks = {name: recipes.from_json(task) for name, task in stored["tasks"].items()}
         require(tasks and all(isinstance(task, Task) for task in tasks.values()), "its tasks are damaged.")
         scores = None if stored["scores"] is None else Scores.from_json(stored["scores"])
-        untrained = [name for name in tasks if name in stored.get("untrained", [])]
+        untrained = tasks.keys() & stored.get("untrained", [])
         if version == 1:
             columns = {name: stored["columns"].get(name, {}) for name in tasks}
             provenance = {name: Provenance(Reading.from_json({"columns": columns[name]})) for name in tasks}
         else:
             provenance = {name: Provenance.from_json(stored["provenance"][name]) for name in tasks}
-        return Description(tasks, scores, provenance, untrained)
+        return tasks, scores, provenance, untrained
 
 
 def read_heads(files: TensorSnapshot, heads: nn.Module) -> None:

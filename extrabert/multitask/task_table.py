@@ -1,4 +1,4 @@
-"""A model's tasks by name, as a mapping that cannot part a task from its head."""
+"""A model's tasks by name, as a mapping that keeps each task with its head."""
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Self

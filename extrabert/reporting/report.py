@@ -46,7 +46,7 @@ class TaskReport:
         examples, dev_examples: How many it trained on, and how many were scored.
         drawn: Examples trained on, counting repeats.
         never_seen: Training examples that no step took.
-        cut: Training and dev examples that were too long and lost their ends.
+        cut: Training and dev examples that were truncated.
         dev_in_training: Dev examples that are also in some task's training data, and so were not scored.
         dev_learnt_earlier: More that were not scored, because an earlier training may have learnt them.
         baseline: The dev scores of answers that need no model, such as the training set's majority label or mean.
@@ -135,9 +135,7 @@ class Report:
         return cls(
             steps=int(stored["steps"]),
             seconds=float(stored["seconds"]),
-            history=[
-                Evaluation(**entry | {"scores": Scores.from_json(entry["scores"])}) for entry in stored["history"]
-            ],
+            history=[Evaluation(**each | {"scores": Scores.from_json(each["scores"])}) for each in stored["history"]],
             losses=[Losses(**entry) for entry in stored["losses"]],
             cosines=[Cosine(**entry) for entry in stored["cosines"]],
         )

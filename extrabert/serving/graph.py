@@ -39,9 +39,9 @@ class Graph(nn.Module):
         only_first = all(task.reads == "text" and task.head.pooling != "mean" for task in self.tasks.values())
         rows = torch.arange(texts) * length if only_first else torch.arange(texts * length)
         attention, positions = partial(_padded_attention, attention_mask), torch.arange(length).repeat(texts)
-        # The graph pools by itself, so it needs no spans.
-        batch = PackedBatch(input_ids.flatten(), token_type_ids.flatten(), positions, attention, rows, rows, rows, 0)
-        *_, hidden = encoder.hidden_states(batch, only_read_rows=only_first)
+        unused = rows, rows, 0  # The graph pools by itself, so it needs no spans.
+        batch = PackedBatch(input_ids.flatten(), token_type_ids.flatten(), positions, attention, rows, *unused)
+        *_, hidden = encoder.hidden_states(batch, only_outputs=only_first)
         hidden = hidden.unflatten(0, (texts, 1 if only_first else length))
 
         outputs = []

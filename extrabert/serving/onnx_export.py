@@ -30,7 +30,7 @@ _PROBES = ["A cat [MASK].", "The long film was very dull and [MASK], and it ran 
 def export(model: Model, folder: str | Path, tasks: Sequence[str], overwrite: bool) -> float:
     """Return the largest difference between the graph's outputs and the model's."""
     path = Path(folder).expanduser()
-    # The files of an export that was killed are nobody's to keep.
+    # The files of a killed export may be replaced without asking.
     if not (overwrite or any(committed(path, name) != path / name for name in _FILES)):
         require_free(path, _FILES)
     with importing_extra("onnx"):
@@ -67,8 +67,7 @@ def _decodes_otherwise(task: Task) -> bool:
 
 
 def _notes(task: Task) -> dict[str, Any]:
-    general = {"kind": TASKS.name_of(task), "pairs": task.takes_pairs, "siamese": task.head.siamese}
-    return general | task.serving_notes()
+    return {"kind": TASKS.name_of(task), "pairs": task.takes_pairs, "siamese": task.head.siamese} | task.serving_notes()
 
 
 def _write_graph(graph: Graph, path: Path) -> None:

@@ -39,19 +39,19 @@ def export(
     folder: str | Path,
     overwrite: bool,
 ) -> None:
-    job, family = _job(name, task), encoder.config.family
+    head_kind, family = _head_kind(name, task), encoder.config.family
     weights = {key: tensor.detach().cpu() for key, tensor in head.state_dict().items()}
-    if job != "words":
-        weights = _in_final_units(task, _as_stored_head(encoder, name, task, job, weights))
+    if head_kind != "words":
+        weights = _in_final_units(task, _as_stored_head(encoder, name, task, head_kind, weights))
     stored = weight_names.to_hub_names(family, encoder.state_dict())
-    if job != "sequences" or family.heads[job]["dense"] != "pooler.dense":
+    if head_kind != "sequences" or family.heads[head_kind]["dense"] != "pooler.dense":
         stored = {key: tensor for key, tensor in stored.items() if not key.startswith("pooler.")}
     stored = {family.prefix + key: tensor for key, tensor in stored.items()}
     for key, tensor in weights.items():
         ours, _, parameter = key.partition(".")
-        theirs = family.heads[job][ours]
+        theirs = family.heads[head_kind][ours]
         stored[f"{family.prefix * theirs.startswith('pooler.')}{theirs}.{parameter}"] = tensor
-    settings = encoder.config.to_json() | _settings(encoder, task, job)
+    settings = encoder.config.to_json() | _settings(encoder, task, head_kind)
 
     def write(staging: Path) -> None:
         is_model = (Path(folder).expanduser() / DIGESTS_FILE).exists()
@@ -64,23 +64,22 @@ def export(
     save_folder(folder, write, own_if=(), overwrite=overwrite)
 
 
-def _job(name: str, task: Task) -> str:
+def _head_kind(name: str, task: Task) -> str:
     kinds: list[tuple[Any, str]] = [(MaskedLM, "words"), (Tagging, "tagging"), (QuestionAnswering, "questions")]
-    for kind, job in [*kinds, *((kind, "sequences") for kind in (Classification, MultiLabel, Regression))]:
-        if isinstance(task, kind) and not (
-            task.custom_methods & {"encode", "decode"} or getattr(task, "sigmoid", False)
-        ):
-            return job
+    is_standard = not (task.custom_methods & {"encode", "decode"} or getattr(task, "sigmoid", False))
+    for kind, head_kind in [*kinds, (Classification | MultiLabel | Regression, "sequences")]:
+        if isinstance(task, kind) and is_standard:
+            return head_kind
     raise InputError(
         f"transformers has no model that answers as {name!r} does. Train it as a built-in kind, with no sigmoid, "
         "or export it to ONNX."
     )
 
 
-def _as_stored_head(encoder: BertEncoder, name: str, task: Task, job: str, weights: Weights) -> Weights:
+def _as_stored_head(encoder: BertEncoder, name: str, task: Task, head_kind: str, weights: Weights) -> Weights:
     """The head's weights under the names of `Family.heads`, with the hidden layer that the family's head has."""
     config, head = encoder.config, task.head
-    modules = config.family.heads[job]
+    modules = config.family.heads[head_kind]
     activation = getattr(config, "classifier_activation", config.family.classifier_activation)
     native = Dense(activation, config.layer_norm_eps if "norm" in modules else None)
     poolings = ("first", "mean") if "norm" in modules else ("first",)
@@ -93,7 +92,7 @@ def _as_stored_head(encoder: BertEncoder, name: str, task: Task, job: str, weigh
             return output
         if head.pooling == "pooler" and activation == "tanh":
             return output | {f"dense.{key}": t.cpu() for key, t in encoder.require_pooler().state_dict().items()}
-        if head.pooling == "first":
+        if head.pooling == "first" and activation in ("tanh", "relu"):
             return _through_a_hidden_layer(output["output.weight"], output["output.bias"], activation, encoder)
     wanted = f"Dense({activation!r}, {native.norm_eps}, " if "norm" in modules else "Linear("
     raise InputError(
@@ -114,20 +113,18 @@ def _through_a_hidden_layer(weight: Tensor, bias: Tensor, activation: str, encod
 
 
 def _in_final_units(task: Task, weights: Weights) -> Weights:
-    """Fold a classifier's temperature, or a regression's mean and spread, into the output layer."""
+    """Fold a classifier's temperature, or a regression's mean and standard deviation, into the output layer."""
     scale, shift = 1.0, 0.0
     if isinstance(task, Classification):
         scale = 1 / task.tuned_temperature
     elif isinstance(task, Regression):
         scale, shift = task.units
-    return weights | {
-        "output.weight": weights["output.weight"] * scale,
-        "output.bias": weights["output.bias"] * scale + shift,
-    }
+    weight, bias = weights["output.weight"], weights["output.bias"]
+    return weights | {"output.weight": weight * scale, "output.bias": bias * scale + shift}
 
 
-def _settings(encoder: BertEncoder, task: Task, job: str) -> dict[str, Any]:
-    architecture = encoder.config.family.architecture.removesuffix("Model") + _ARCHITECTURES[job]
+def _settings(encoder: BertEncoder, task: Task, head_kind: str) -> dict[str, Any]:
+    architecture = encoder.config.family.architecture.removesuffix("Model") + _ARCHITECTURES[head_kind]
     settings: dict[str, Any] = {"architectures": [architecture]}
     if labels := ["value"] if isinstance(task, Regression) else list(map(str, getattr(task, "labels", ()))):
         settings |= {"id2label": dict(enumerate(labels)), "label2id": {label: at for at, label in enumerate(labels)}}

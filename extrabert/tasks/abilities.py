@@ -59,7 +59,7 @@ class Reportable:
         return []
 
     def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
-        """The same about `calibrate`."""
+        """Findings about the effect of `calibrate`."""
         return []
 
 

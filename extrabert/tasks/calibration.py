@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al. 2017): one number that makes a classifier as sure as it is right."""
+"""Temperature scaling (Guo et al. 2017): one number that matches a classifier's confidence to its accuracy."""
 
 import math
 
@@ -19,13 +19,12 @@ def fit_temperature(outputs: Tensor, classes: Tensor) -> float:
     from scipy.optimize import minimize_scalar
 
     outputs, classes = _thinned(outputs, classes)
-    # Without this doubt, a dev set with no errors would ask for complete certainty (Platt 1999).
-    doubt = 1 / (len(classes) + 2)
+    # Without label smoothing, a dev set with no errors would ask for complete certainty (Platt 1999).
+    smoothing = 1 / (len(classes) + 2)
 
     def loss(log_temperature: float) -> float:
-        return float(
-            functional.cross_entropy(outputs.double() / math.exp(log_temperature), classes, label_smoothing=doubt)
-        )
+        logits = outputs.double() / math.exp(log_temperature)
+        return float(functional.cross_entropy(logits, classes, label_smoothing=smoothing))
 
     return round(math.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-4}).x), 3)
 

@@ -28,7 +28,8 @@ class Classification(LabelledTask):
         metric: The score that counts in the overall score, instead of accuracy.
         tuned_temperature: Divides the outputs before they become probabilities. Training fits it to the dev examples.
 
-    >>> Classification(["billing", "shipping", "other"])
+    >>> eb.Classification(["no", "yes"]).score(["yes", "yes"], labels=["yes", "no"])["accuracy"]
+    0.5
     """
 
     _: KW_ONLY
@@ -87,10 +88,9 @@ class Classification(LabelledTask):
         return (outputs / self.tuned_temperature).softmax(1)
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
-        classes = self._classes_to_calibrate(outputs, labels)
-        return (
-            self if classes is None else replace(self, tuned_temperature=calibration.fit_temperature(outputs, classes))
-        )
+        if (classes := self._classes_to_calibrate(outputs, labels)) is None:
+            return self
+        return replace(self, tuned_temperature=calibration.fit_temperature(outputs, classes))
 
     def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
         classes = self._classes_to_calibrate(outputs, labels)
@@ -114,6 +114,5 @@ class Classification(LabelledTask):
         """None where the examples are too few, or a subclass gives its outputs another meaning."""
         own = not self.custom_methods & {"target", "loss", "decode"}
         usable = own and outputs.shape == (len(labels), len(self.labels)) and outputs.isfinite().all()
-        return (
-            torch.tensor(list(map(self.index, labels))) if usable and len(labels) >= calibration.MIN_EXAMPLES else None
-        )
+        enough = len(labels) >= calibration.MIN_EXAMPLES
+        return torch.tensor(list(map(self.index, labels))) if usable and enough else None

@@ -13,6 +13,7 @@ Answer = tuple[Any, float | None]
 """A prediction and its confidence."""
 
 MISTAKES_SHOWN = 10
+_LARGEST_MATRIX = 100
 _MIN_RECALL = 0.1
 # A label that the model finds half of the time is missed in all of five examples by a chance of 3%.
 _MIN_EXAMPLES_TO_JUDGE = 5
@@ -63,23 +64,15 @@ def label_findings(
     findings: list[Finding] = []
     unfound = [label for label in labels if recall.get(label, 0) < _MIN_RECALL]
     if missed := [label for label in unfound if in_dev[label] >= _MIN_EXAMPLES_TO_JUDGE]:
-        findings.append(
-            Concern(
-                f"Not learnt: {quote_list(missed)}. The model found under {_MIN_RECALL:.0%} of the dev examples of "
-                "each. Add examples, train longer, or merge rare labels."
-            )
-        )
+        cause = f"Not learnt: {quote_list(missed)}. The model found under {_MIN_RECALL:.0%} of the dev examples of each"
+        findings.append(Concern(f"{cause}. Add examples, train longer, or merge rare labels."))
     if unchecked := [label for label in unfound if in_dev[label] < _MIN_EXAMPLES_TO_JUDGE]:
-        findings.append(
-            Concern(f"Too few dev examples to judge: {quote_list(unchecked)}. Each has under five, and none was found.")
-        )
+        cause = "Each has under five, and none was found."
+        findings.append(Concern(f"Too few dev examples to judge: {quote_list(unchecked)}. {cause}"))
 
     weakest_first = sorted(labels, key=lambda label: recall.get(label, -1))
     per_label = [(str(x), in_training[x], in_dev[x], recall.get(x), precision.get(x)) for x in weakest_first]
     return [*findings, Rows("Each label, weakest first", ["Label", "Train", "Dev", "Recall", "Precision"], per_label)]
-
-
-_LARGEST_MATRIX = 100
 
 
 def class_findings(
@@ -94,9 +87,8 @@ def class_findings(
     hits = Counter({label: pairs[label, label] for label in labels})
     findings = label_findings(labels, in_training, hits, in_dev, chosen)
     if len(labels) <= _LARGEST_MATRIX:
-        findings.append(
-            Matrix("Confusion matrix", labels, [[pairs[row, column] for column in labels] for row in labels])
-        )
+        counts = [[pairs[row, column] for column in labels] for row in labels]
+        findings.append(Matrix("Confusion matrix", labels, counts))
     else:
         confusions = [(str(a), str(b), count) for (a, b), count in pairs.most_common() if a != b][:20]
         findings.append(Rows("The commonest confusions", ["True", "Predicted", "Examples"], confusions))

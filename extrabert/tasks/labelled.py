@@ -25,15 +25,11 @@ class LabelledTask(Task):
             hasattr(self.labels, "__len__") and not isinstance(self.labels, str),
             f"labels must list the classes, as in ['no', 'yes'] or range(5), not {quoted(self.labels)}.",
         )
-        labels = tuple(
-            label.item() if isinstance(label, np.generic) else label for label in in_given_order(self.labels)
-        )
+        labels = tuple(each.item() if isinstance(each, np.generic) else each for each in in_given_order(self.labels))
         require(all(isinstance(label, str | int | float) for label in labels), "Labels must be strings or numbers.")
         require(len(set(labels)) == len(labels), f"Each label must be listed once, but got: {quote_list(labels)}.")
-        require(
-            len(labels) >= 2,
-            f"{type(self).__name__} needs at least two labels, but got: {quote_list(labels) or 'none'}.",
-        )
+        found = quote_list(labels) or "none"
+        require(len(labels) >= 2, f"{type(self).__name__} needs at least two labels, but got: {found}.")
         require(
             len(labels) <= limits.CLASSES,
             f"{len(labels):,} labels are more than the limit of {limits.CLASSES:,}. Check the column of labels.",
@@ -45,7 +41,7 @@ class LabelledTask(Task):
         return len(self.labels)
 
     def index(self, label: Any) -> int:
-        """A label's place among the task's."""
+        """A label's index in `labels`."""
         if isinstance(label, Hashable) and label in self._index_of:
             return self._index_of[label]
         # Another file may spell the same class "Billing" or "3".
@@ -76,6 +72,5 @@ def in_order(labels: Iterable[Any]) -> list[Any]:
 
 
 def is_list_of_labels(label: Any) -> bool:
-    return isinstance(label, list | tuple | set | frozenset | np.ndarray) and all(
-        isinstance(part, str | int | float | np.generic) for part in label
-    )
+    is_collection = isinstance(label, list | tuple | set | frozenset | np.ndarray)
+    return is_collection and all(isinstance(part, str | int | float | np.generic) for part in label)

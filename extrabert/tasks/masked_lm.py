@@ -1,4 +1,4 @@
-"""Filling in masked tokens: BERT's own way of learning a language."""
+"""Masked language modelling, BERT's main pre-training task."""
 
 import zlib
 from collections import Counter
@@ -100,10 +100,8 @@ class MaskedLM(Task):
         [tokens], (tokenizer, _) = encoded.sequences, encoded.context
         chosen = self._choose(tokens.ids, tokenizer, random)
         true, fate = tokens.ids[chosen], random.random(len(chosen))
-        mask, any_token = (
-            tokenizer.special_tokens[tokenizer.mask_token],
-            random.integers(tokenizer.vocab_size, size=len(chosen)),
-        )
+        mask = tokenizer.special_tokens[tokenizer.mask_token]
+        any_token = random.integers(tokenizer.vocab_size, size=len(chosen))
         shown = np.select([fate < 0.8, fate < 0.9], [mask, any_token], true)
         return Encoded((_with(tokens, chosen, shown),), self.target(true), len(chosen))
 
@@ -118,12 +116,9 @@ class MaskedLM(Task):
             best = outputs_by_example(outputs.argmax(1), encoded)
             return [ids.tolist() if for_scoring else list(map(tokenizer.spell, ids.tolist())) for ids in best]
         require_count("top", top)
-        chances, ids = (
-            outputs_by_example(part, encoded) for part in outputs.softmax(1).topk(min(top, outputs.shape[1]))
-        )
-        return [
-            [top_tokens(*mask, tokenizer) for mask in zip(a, b, strict=True)] for a, b in zip(ids, chances, strict=True)
-        ]
+        probabilities, ids = outputs.softmax(1).topk(min(top, outputs.shape[1]))
+        texts = zip(outputs_by_example(ids, encoded), outputs_by_example(probabilities, encoded), strict=True)
+        return [[top_tokens(*mask, tokenizer) for mask in zip(*text, strict=True)] for text in texts]
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         return {"accuracy": float(np.mean(np.concatenate(predictions) == np.concatenate(labels)))}
@@ -167,14 +162,14 @@ class _TiedOutput(nn.Module):
         self.matmul = CachedMatmul()
 
     def train(self, mode: bool = True) -> Self:
-        """Other tasks' steps change the table without a call of this head, so its copy goes now."""
+        """Drop the cached copy of the embeddings, which training is about to change."""
         if mode:
             self.matmul = CachedMatmul()
         return super().train(mode)
 
     def forward(self, rows: Tensor) -> Tensor:
         [encoder] = self.shared
-        # The matmul keeps a copy of the table, which is only worth its memory where it spares a cast in each pass.
+        # Caching the embeddings is worth the memory only in bf16, where it saves a cast in each batch.
         multiply = self.matmul if encoder.precision == "bf16" else functional.linear
         with encoder.autocast():
             return multiply(rows, encoder.embeddings.words.weight, self.bias).float()

@@ -1,4 +1,4 @@
-"""Scores. A correlation that is undefined, because one side is constant, counts as 0."""
+"""Metrics, and which of them are errors. A correlation that is undefined, because one side is constant, counts as 0."""
 
 import re
 import string
@@ -17,9 +17,8 @@ def f1(hits: float, true: float, predicted: float) -> float:
 
 def class_scores(true_classes: Sequence[int], predicted_classes: Sequence[int], classes: int) -> dict[str, float]:
     hits = np.compress(np.equal(true_classes, predicted_classes), true_classes)
-    right, true, predicted = (
-        np.bincount(values, minlength=classes).astype(float) for values in (hits, true_classes, predicted_classes)
-    )
+    columns = hits, true_classes, predicted_classes
+    right, true, predicted = (np.bincount(values, minlength=classes).astype(float) for values in columns)
     total = true.sum()
     present = true + predicted > 0
     spread = np.sqrt((total**2 - true @ true) * (total**2 - predicted @ predicted))

@@ -34,7 +34,9 @@ class MultiLabel(LabelledTask):
         thresholds: The probability from which a label applies: one for all, or a dict for some labels.
         tuned_threshold: For the other labels. Training sets it to the one with the best micro F1 on dev.
 
-    >>> MultiLabel(["urgent", "refund", "angry"], thresholds={"urgent": 0.2})
+    >>> task = eb.MultiLabel(["urgent", "refund"], thresholds={"urgent": 0.2})
+    >>> task.decode(torch.tensor([[0.3, 0.3]]).logit(), encoded=[])
+    [['urgent']]
     """
 
     _: KW_ONLY
@@ -93,11 +95,9 @@ class MultiLabel(LabelledTask):
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
         chances = self.served(outputs).numpy(force=True)
-        return (
-            by_label(chances, self.labels)
-            if probabilities
-            else above_thresholds(chances, self.labels, self._thresholds)
-        )
+        if probabilities:
+            return by_label(chances, self.labels)
+        return above_thresholds(chances, self.labels, self._thresholds)
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         true, chances = torch.from_numpy(np.array(list(map(self.target, labels)))), outputs.sigmoid()
@@ -108,7 +108,7 @@ class MultiLabel(LabelledTask):
             chosen = chances >= torch.tensor(task._thresholds)
             return metrics.f1(int((chosen & true).sum()), int(true.sum()), int(chosen.sum()))
 
-        # Of equals, the nearest to even odds.
+        # A tie goes to the threshold nearest to 0.5.
         candidates = sorted(range(2, 99, 2), key=lambda percent: abs(percent - 50))
         return max((replace(self, tuned_threshold=percent / 100) for percent in candidates), key=micro_f1)
 
@@ -141,9 +141,7 @@ class MultiLabel(LabelledTask):
         counts = self._counts([answer for answer, _ in answers], [example.label for example in dev])
         findings = label_findings(self.labels, in_training, *counts)
         if self.thresholds is None and counts[1].total() < _MIN_LABELS_TO_TUNE_ON:
-            findings.append(
-                Concern("Dev has too few labels to tune the threshold of 0.5. Add some, or set thresholds.")
-            )
+            findings += [Concern("Dev has too few labels to tune the threshold of 0.5. Add some, or set thresholds.")]
         return findings
 
     def _counts(self, predictions: Sequence[Any], labels: Sequence[Any]) -> list[Counter[Any]]:

@@ -1,4 +1,4 @@
-"""Whether one sentence follows another: BERT's second way of learning a language."""
+"""Next sentence prediction, BERT's second pre-training task."""
 
 import random
 import re

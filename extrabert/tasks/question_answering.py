@@ -81,8 +81,6 @@ class QuestionAnswering(Task):
     def target(self, label: Any) -> list[Any]:
         """Each right answer's text, and its start if that is given."""
         match label:
-            case str():
-                answers = [(label, None)]
             case {"text": str(text)}:
                 answers = [(text, label.get("answer_start", label.get("start")))]
             case {"text": texts, "answer_start": starts} if np.shape(texts) == np.shape(starts) != ():

@@ -105,8 +105,11 @@ class Regression(Task):
         return metrics.value_scores(labels, predictions)
 
     def headline(self, scores: Mapping[str, float]) -> float:
-        has_own_score = self.metric == "pearson" != next(iter(scores))
-        return super().headline(scores) if has_own_score else (1 + scores[self.metric]) / 2
+        uses_default_metric = self.metric == "pearson"
+        subclass_has_own_score = next(iter(scores)) != "pearson"
+        if uses_default_metric and subclass_has_own_score:
+            return super().headline(scores)
+        return (1 + scores[self.metric]) / 2
 
     def describe(self) -> str:
         return "regression from {:,.10g} to {:,.10g}".format(*self._range)

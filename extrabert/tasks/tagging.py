@@ -38,7 +38,8 @@ class Tagging(LabelledTask):
     entities, for BIO tags, and else its words. Scores: accuracy; for BIO tags, first the entities' F1, precision and
     recall.
 
-    >>> Tagging(["O", "B-person", "I-person"])
+    >>> eb.Tagging(["O", "B-person"]).score([["B-person", "O"]], labels=[["B-person", "B-person"]])["recall"]
+    0.5
     """
 
     reads = "tokens"
@@ -64,7 +65,8 @@ class Tagging(LabelledTask):
                 f"{odd.origin or quoted(odd.text)} has the tag {quoted(strays[0])} among tags that mark entities. "
                 "Correct it or, to have words tagged and no entities found, list all the tags with labels=."
             )
-        return cls(**{"labels": in_order(found.keys() | entities.continuations(found)), **options})
+        inside = map(entities.inside, found) if entities.is_scheme(found) else ()
+        return cls(**{"labels": in_order({*found, *inside}), **options})
 
     def check(self, example: Example, use: Use) -> None:
         require(not example.is_pair, "it is a pair, but the task takes a list of words or a single text.")
@@ -88,9 +90,8 @@ class Tagging(LabelledTask):
                     encoded.append(Encoded((tokens,), tags[members], len(members)))
                 continue
             places = _pieces(example.text, located) if example.spans is None else None
-            parts = read_in_windows(
-                located.ids, _first_tokens(example.text, located, example.spans or places or ()), tokenizer
-            )
+            positions = _first_tokens(example.text, located, example.spans or places or ())
+            parts = read_in_windows(located.ids, positions, tokenizer)
             context = entities.Words(example.text, places, [row for _, members in parts for row in members.tolist()])
             encoded.append(Encoded(tuple(tokens for tokens, _ in parts), context=context))
         return encoded
@@ -139,9 +140,8 @@ class Tagging(LabelledTask):
         if compound := [at for at, word in enumerate(example.words) if not (word.isascii() and word.isalnum())]:
             pieces, taken = _pieces(example.text, located), set(positions)
             words = np.searchsorted([start for start, _ in spans], [start for start, _ in pieces], "right") - 1
-            for (start, _), position, word in zip(
-                pieces, _first_tokens(example.text, located, pieces), words, strict=True
-            ):
+            first_tokens = _first_tokens(example.text, located, pieces)
+            for (start, _), position, word in zip(pieces, first_tokens, words, strict=True):
                 if word >= compound[0] and start < spans[word][1] and position not in taken:
                     positions.append(position)
                     tags.append(self._continuation[tags[word]])
@@ -180,7 +180,7 @@ def _first_tokens(text: str, located: TokenOffsets, words: Sequence[Span]) -> np
 
 
 def _pieces(text: str, located: TokenOffsets) -> list[Span]:
-    """Pieces that begin in the same token are one, and those without a token are none."""
+    """Pieces that begin in the same token are merged, and those without a token are dropped."""
     places = [place for _, place in _PIECES.pre_tokenize_str(text)]
     merged: dict[int, Span] = {}
     for (start, end), token in zip(places, _first_tokens(text, located, places).tolist(), strict=True):

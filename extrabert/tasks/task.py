@@ -88,11 +88,10 @@ class Task(Detectable, Reportable, Exportable, ABC):
     Attributes:
         head: The recipe for the task's own layers.
         weight: Multiplies the task's loss.
-        pairs: Whether the inputs are pairs of texts. By default, the training examples settle it.
+        pairs: Whether the inputs are pairs of texts. By default, the training examples decide.
         lower_is_better, higher_is_better: The names of its scores, by direction. Standard ones, such as "mae" and
             "f1", need no mention.
-        compares_rows: Whether `loss` sets rows against each other, and so must see all of a step's at once. A trial
-            before training also finds that out.
+        compares_rows: Whether `loss` compares rows, as a contrastive loss does, and so needs the whole step at once.
         stored_head: For a pre-training task, which of the encoder's `stored_heads` it starts from and then replaces.
     """
 
@@ -108,7 +107,7 @@ class Task(Detectable, Reportable, Exportable, ABC):
     custom_methods: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
-        """Overriding a method declares the ability that goes with it. No other code asks what a class overrides."""
+        """Record what the class overrides, in `augments`, `calibrates` and `custom_methods`."""
         super().__init_subclass__()
         names = ("target", "loss", "decode", "score", "encode", "augment", "build", "calibrate", "served", "reads")
         owner = {name: next(base for base in cls.__mro__ if name in vars(base)) for name in names}
@@ -172,11 +171,11 @@ class Task(Detectable, Reportable, Exportable, ABC):
 
     @property
     def takes_pairs(self) -> bool | None:
-        """None while that is not settled."""
+        """None until the user or training has decided."""
         return self.head.siamese or self.pairs
 
     def fit(self, examples: Sequence[Example]) -> Self:
-        """Return a copy with the values that the training examples settle. Values settled earlier stay."""
+        """Return a copy with values fitted to the training examples. Values fitted earlier stay."""
         return self if self.pairs is not None else replace(self, pairs=self.head.siamese or examples[0].is_pair)
 
     def check(self, example: Example, use: Use) -> None:
@@ -212,7 +211,7 @@ class Task(Detectable, Reportable, Exportable, ABC):
         ]
 
     def augment(self, encoded: Encoded, random: np.random.Generator) -> Encoded:
-        """Vary an example afresh each time that a step draws it, as masking does."""
+        """Data augmentation, such as masking. It is called each time that a step draws the example."""
         return encoded
 
     def build(self, encoder: BertEncoder) -> nn.Module:
@@ -224,7 +223,7 @@ class Task(Detectable, Reportable, Exportable, ABC):
         return [None] * len(encoded)
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
-        """Return a copy with the values that the trained head's outputs for the dev examples settle."""
+        """Return a copy with values, such as a threshold, fitted to the trained head's outputs on dev."""
         return self
 
     def describe(self) -> str:

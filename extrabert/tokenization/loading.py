@@ -29,9 +29,7 @@ def read_tokenizer(files: Snapshot, max_length: int) -> Tokenizer:
     else:
         backend = _from_merges(files) if files.has("merges.txt") else _from_word_list(files, settings)
         added = files.settings("added_tokens.json")
-        backend.add_tokens(
-            [token for token in sorted(added, key=added.__getitem__) if backend.token_to_id(token) is None]
-        )
+        backend.add_tokens([new for new in sorted(added, key=added.__getitem__) if backend.token_to_id(new) is None])
 
     with reading(files.folder / TOKENIZER_SETTINGS_FILE, TypeError):
         _apply_settings(backend, settings)
@@ -60,11 +58,11 @@ def _from_word_list(files: Snapshot, settings: dict[str, Any]) -> tokenizers.Tok
     )
     if not files.has("vocab.txt"):
         raise NotFoundError(f"{files.folder} has no {TOKENIZER_FILE} or vocab.txt. Give a whole checkpoint.")
-    special = {name: _content(settings[name]) for name in _SPECIAL_TOKENS if settings.get(name)}
+    given = {name: settings[name] for name in _SPECIAL_TOKENS if settings.get(name)}
+    special = {name: token if isinstance(token, str) else token["content"] for name, token in given.items()}
     with reading(files.folder / "vocab.txt", Exception):
-        return tokenizers.Tokenizer.from_str(
-            BertWordPieceTokenizer(str(files.folder / "vocab.txt"), **special).to_str()
-        )
+        built = BertWordPieceTokenizer(str(files.folder / "vocab.txt"), **special)
+        return tokenizers.Tokenizer.from_str(built.to_str())
 
 
 def _from_merges(files: Snapshot) -> tokenizers.Tokenizer:
@@ -82,7 +80,3 @@ def _marked(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_marked, value))
     return {**value, "__type": "AddedToken"} if isinstance(value, dict) and "content" in value else value
-
-
-def _content(token: str | dict[str, Any]) -> str:
-    return token if isinstance(token, str) else token["content"]

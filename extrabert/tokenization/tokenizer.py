@@ -26,7 +26,7 @@ _SPARE_TOKENS = 128
 
 
 class Tokenizer:
-    """A checkpoint's tokenizer. It never pads, and cuts only at `max_length`. Threads may share it."""
+    """A checkpoint's tokenizer. It never pads, and truncates only at `max_length`. Threads may share it."""
 
     def __init__(self, backend: tokenizers.Tokenizer, settings: dict[str, Any], max_length: int) -> None:
         backend.no_padding()
@@ -59,13 +59,11 @@ class Tokenizer:
         return replace(tokens, spans=moved, cut=len(located) > room)
 
     def locate(self, texts: Sequence[str]) -> list[TokenOffsets]:
-        """Tokenize whole texts, however long, keeping each token's place."""
+        """Tokenize whole texts, however long, with each token's character offsets."""
         return [
-            TokenOffsets(
-                np.array(encoding.ids, np.int32), *np.array(encoding.offsets, np.int32).reshape(-1, 2).T.copy()
-            )
+            TokenOffsets(np.array(each.ids, np.int32), *np.array(each.offsets, np.int32).reshape(-1, 2).T.copy())
             for chunk in chunked(texts, _TEXTS_PER_CALL)
-            for encoding in self.backend.encode_batch(chunk, add_special_tokens=False)
+            for each in self.backend.encode_batch(chunk, add_special_tokens=False)
         ]
 
     def join(self, *parts: NDArray[np.int32]) -> tuple[Tokens, int]:
@@ -76,7 +74,7 @@ class Tokenizer:
         return Tokens(ids, last_start if second_segment else len(ids)), last_start
 
     def room(self, texts: int = 1, length: int | None = None) -> int:
-        """The tokens that the special ones leave to a text or a pair, in `length` or `max_length`."""
+        """How many tokens of a text or a pair fit beside the special tokens, in `length` or `max_length`."""
         return self.limit(length) - sum(map(len, self._templates[texts][0]))
 
     def spell(self, id: int) -> str:
@@ -130,9 +128,8 @@ class Tokenizer:
         size = _CHARACTERS_PER_TOKEN * (limit + _SPARE_TOKENS)
         pending = [part for text in texts for part in ([text] if isinstance(text, str) else text)]
         while pending := [text for text in pending if len(text) > 2 * size and text not in start_of]:
-            for text, encoding in zip(
-                pending, self.backend.encode_batch_fast([t[:size] for t in pending]), strict=True
-            ):
+            encodings = self.backend.encode_batch_fast([text[:size] for text in pending])
+            for text, encoding in zip(pending, encodings, strict=True):
                 # The spare tokens take in any change that the cut makes to the last word.
                 if len(encoding) > limit + _SPARE_TOKENS:
                     start_of[text] = text[:size]
@@ -157,7 +154,7 @@ def _tokens(encoding: tokenizers.Encoding, limit: int, read_all: bool) -> Tokens
 
 
 def _kept(owners: list[int | None], limit: int) -> NDArray[np.bool_]:
-    """Cut the longer text first. The library's own cutting keeps every overflow, which is quadratic for a pair."""
+    """Truncate the longer text first. The library's own way keeps every overflow, which is quadratic for a pair."""
     shorter, longer = sorted((np.flatnonzero(np.array(owners) == side) for side in (0, 1)), key=len)
     room = limit - owners.count(None)
     for_shorter = min(len(shorter), room // 2)

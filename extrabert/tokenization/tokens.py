@@ -1,4 +1,4 @@
-"""Tokenized text: as the encoder takes it, and with its place in the original."""
+"""Tokenized text: as the encoder takes it, and with character offsets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ class Tokens:
     spans: tuple[Span, ...] = ((0, 1),)
     """Each `(start, stop)` gives the head one vector: the mean of those tokens' vectors."""
     cut: bool = False
-    """Whether the text was too long and lost its end."""
+    """Whether the text was truncated."""
 
     def __len__(self) -> int:
         return len(self.ids)

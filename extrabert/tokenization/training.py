@@ -24,7 +24,8 @@ def train_tokenizer(
 ) -> Tokenizer:
     """Learn BERT's WordPiece, or byte-level BPE, which has no unknown token. The same texts give the same vocabulary.
 
-    >>> encoder = BertEncoder.from_scratch(train_tokenizer(documents))
+    >>> eb.train_tokenizer(["A cat naps.", "A dog naps."]).show("A cat naps")[0]
+    ['[CLS]', 'a', 'cat', 'naps', '[SEP]']
     """
     require_choice("kind of tokenizer", kind, ["wordpiece", "bpe"])
     require_count("vocab_size", vocab_size)
@@ -67,9 +68,7 @@ def _byte_pairs(corpus: Sequence[str], size: int, lowercase: bool) -> tokenizers
     backend = tokenizers.Tokenizer(models.BPE())
     backend.normalizer = normalizers.Sequence([normalizers.NFC(), *([normalizers.Lowercase()] if lowercase else [])])
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=True), decoders.ByteLevel()
-    every_byte, special = pre_tokenizers.ByteLevel.alphabet(), list(_SPECIAL.values())
-    trainer = trainers.BpeTrainer(
-        vocab_size=size, special_tokens=special, initial_alphabet=every_byte, show_progress=False
-    )
+    octets, special = pre_tokenizers.ByteLevel.alphabet(), list(_SPECIAL.values())
+    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=special, initial_alphabet=octets, show_progress=False)
     backend.train_from_iterator(corpus, trainer)
     return backend

@@ -1,4 +1,4 @@
-"""What the kinds that read single tokens share."""
+"""Overlapping windows over a text that is longer than the encoder's limit."""
 
 from itertools import pairwise
 

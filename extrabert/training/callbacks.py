@@ -1,4 +1,4 @@
-"""Hooks into a run, and three small users of them."""
+"""Callbacks: the base class, two loggers and the progress bar."""
 
 import json
 import sys

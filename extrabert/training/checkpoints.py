@@ -39,7 +39,7 @@ class Checkpoints:
     """The record's `progress` is null while there is nothing to resume: before the first save, and once `retired`.
 
     Attributes:
-        notes: More keys for the record, from whoever keeps the run's model.
+        notes: More keys for the record, which `eb.train` sets.
     """
 
     def __init__(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -110,7 +110,7 @@ class Checkpoints:
         save_folder(self.folder, write, own_if=[_RECORD_FILE], overwrite=self.overwrite)
 
     def retire(self) -> None:
-        """Drop the weights once the model is safe elsewhere, and keep only the word that this run finished."""
+        """Drop the weights once the model is safe elsewhere, and record only that the run finished."""
         record = self.record() if distributed.is_main() else None
         self.save(without_dev_data(record["run"]) if record else {}, retired=True)
 
@@ -140,9 +140,8 @@ def identify(
         "tasks with data": list(samplers),
     }
     for name, sampler in samplers.items():
-        identity |= identify_data(name, sampler.train, sampler.given_dev) | _flattened(
-            recipes.to_json(sampler.task), repr(name)
-        )
+        identity |= identify_data(name, sampler.train, sampler.given_dev)
+        identity |= _flattened(recipes.to_json(sampler.task), repr(name))
     return as_stored(identity)
 
 
@@ -181,7 +180,7 @@ def differences(earlier: Identity, now: Identity) -> str:
 
 
 def _difference(name: str, earlier: Any, now: Any) -> str:
-    """Two long values are shown from just before they part."""
+    """Two long values are shown from just before their first difference."""
     was, is_now = repr(earlier), repr(now)
     shared = next((at for at, pair in enumerate(zip(was, is_now, strict=False)) if pair[0] != pair[1]), 0)
     if (start := shared - 40) > 100:

@@ -38,7 +38,7 @@ class RunRows:
         self.unrecorded_tasks = encoder.unrecorded_tasks - self.are_old_files
 
     def learnt_earlier(self, name: str, examples: Sequence[Example]) -> NDArray[np.bool_]:
-        """True for each row that was, and by chance for a few others."""
+        """True for each row that an earlier run learnt, and for a few false positives."""
         records = [self._encoder, self._provenance[name].learnt_rows]
         if records == [LearntRows()] * 2:
             return np.zeros(len(examples), bool)

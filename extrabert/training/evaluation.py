@@ -1,4 +1,4 @@
-"""Answering a task's dev examples during a run."""
+"""Evaluation during a run: dev scores, the best weights so far, and each task's part of the report."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -27,11 +27,11 @@ _EXAMPLES_BETWEEN_PAUSES = 512
 @dataclass(frozen=True)
 class DevResult:
     task: Task
-    """With the values that the dev examples settle, which the answers already use."""
+    """Calibrated on the dev examples. The answers already use that calibration."""
     answers: list[Answer]
     scores: dict[str, float]
     outputs: torch.Tensor | None
-    """The head's own, for a task that calibrates."""
+    """The head's raw outputs, for a task that calibrates."""
 
 
 def evaluate_dev(model: MultiTaskModel, name: str, sampler: Sampler, pause: Callable[[], None]) -> DevResult:
@@ -74,7 +74,7 @@ class BestWeights:
                 task.is_error(self._metric)
 
     def choose(self, history: list[Evaluation]) -> Evaluation:
-        """The evaluation to end on. Of equals it is the latest, which has trained longest."""
+        """The evaluation to end on. A tie goes to the latest, which has trained longest."""
         return max(reversed(history), key=self._merit) if self._settings.keep_best else history[-1]
 
     def out_of_patience(self, history: list[Evaluation]) -> bool:
@@ -99,11 +99,7 @@ class BestWeights:
         return -scores[self._metric] if task.is_error(self._metric) else scores[self._metric]
 
 
-def task_reports(samplers: Mapping[str, Sampler], answers: Mapping[str, DevResult]) -> dict[str, TaskReport]:
-    return {name: _task_report(sampler, answers.get(name)) for name, sampler in samplers.items()}
-
-
-def _task_report(sampler: Sampler, result: DevResult | None) -> TaskReport:
+def task_report(sampler: Sampler, result: DevResult | None) -> TaskReport:
     task = result.task if result else sampler.task
     baseline = None
     findings: list[Finding] = []

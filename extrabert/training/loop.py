@@ -14,7 +14,7 @@ from extrabert.multitask import MultiTaskModel
 from extrabert.reporting.report import Evaluation, Losses, Report
 from extrabert.training.callbacks import Callback, Entry
 from extrabert.training.checkpoints import Checkpoints, Identity, differences, state_of
-from extrabert.training.evaluation import BestWeights, DevResult, evaluate_dev, task_reports
+from extrabert.training.evaluation import BestWeights, DevResult, evaluate_dev, task_report
 from extrabert.training.optimizer import BatchNormSync, Optimizer
 from extrabert.training.sampler import Sampler
 from extrabert.training.schedule import Schedule
@@ -50,9 +50,7 @@ class TrainingLoop:
         self.step_log = StepLog()
         self.interrupts = Interrupts(hold=checkpoints is not None)
         self.report = Report()
-        self.learning_modules = (
-            list(map(model.head, samplers)) if model.encoder.frozen else [model.encoder, *model.heads]
-        )
+        self.learning_modules = [*map(model.head, samplers)] if model.encoder.frozen else [model.encoder, *model.heads]
         self.has_updated = False
         self.on_first_update: Callable[[], None] = lambda: None
         self.evaluation_due = self.finished = False
@@ -61,11 +59,10 @@ class TrainingLoop:
         self.cosines_every = settings.cosines_every or (self.log_every if strategy.needs_task_gradients else None)
 
     def begin(self, *, resume: bool) -> None:
-        """Take up the checkpoint's state, or else the first process's."""
+        """Restore the checkpoint, or else give every process the weights of rank 0."""
         progress = self.checkpoints.progress(self.identity, resume=resume) if self.checkpoints else None
-        starts = distributed.all_gather(
-            self.identity | {"the checkpoint's step": progress and progress["curves"]["steps"]}
-        )
+        step = progress and progress["curves"]["steps"]
+        starts = distributed.all_gather(self.identity | {"the checkpoint's step": step})
         for rank, start in enumerate(starts):
             changed = differences(starts[0], start)
             require(not changed, f"From process 0 to process {rank}, {changed}. Give all the same files and settings.")
@@ -87,7 +84,7 @@ class TrainingLoop:
                 self.checkpoints.save(self.identity)  # Finds an unwritable folder now, and not after an epoch.
 
     def train(self) -> Report:
-        self.statistics = BatchNormSync(self.model)
+        self.batch_norm = BatchNormSync(self.model)
         self.started, self.saved_at = time.monotonic() - self.report.seconds, self.report.seconds
         self.model.zero_grad()
         self.report.device = self.model.encoder.describe_device()
@@ -122,13 +119,13 @@ class TrainingLoop:
             tokens_per_pass=settings.tokens_per_pass,
             loss_scale=self.optimizer.loss_scale,
             want_gram=with_cosines,
-            undivided=[name for name, sampler in self.samplers.items() if sampler.compares_rows],
+            unsplit_tasks=[name for name, sampler in self.samplers.items() if sampler.compares_rows],
         )
         if not self.has_updated:
             self.has_updated = True
             self.on_first_update()
         finite = self.optimizer.update(self.schedule.progress(report.steps + 0.5, report.seconds))
-        self.statistics.settle(result.tasks, finite)
+        self.batch_norm.synchronise(result.tasks, finite)
         report.steps += 1
         if self.checkpoints:
             state_of(self.strategy)  # State that could not be saved should fail as it arises, and not after an epoch.
@@ -172,11 +169,7 @@ class TrainingLoop:
             if self.evaluation_due:
                 self._checkpoint_or_stop(self._sync_clock_and_signal(), save=False)
 
-        return {
-            name: evaluate_dev(self.model, name, sampler, pause)
-            for name, sampler in self.samplers.items()
-            if sampler.dev
-        }
+        return {name: evaluate_dev(self.model, name, each, pause) for name, each in self.samplers.items() if each.dev}
 
     def _finish(self) -> None:
         report = self.report
@@ -187,7 +180,7 @@ class TrainingLoop:
         report.skipped_steps = int(self.optimizer.skipped)
         answers = self.best_answers or self._evaluate_tasks()
         self.model.tasks |= {name: result.task for name, result in answers.items()}
-        report.tasks = task_reports(self.samplers, answers)
+        report.tasks = {name: task_report(sampler, answers.get(name)) for name, sampler in self.samplers.items()}
 
     def _log(self) -> None:
         """Outside evaluating and saving, this is the only place where the host waits for the device."""
@@ -208,9 +201,7 @@ class TrainingLoop:
                 self.model.load_state_dict(self.best.weights)
                 message += " The model in memory has its best weights so far."
             if self.checkpoints and (self.checkpoints.record() or {}).get("progress"):
-                message += (
-                    f" If the cause has passed, resume from the last good checkpoint, in {self.checkpoints.folder}."
-                )
+                message += f" If the cause has passed, resume from the last good checkpoint: {self.checkpoints.folder}."
             raise DivergedError(message)
 
     def _notify(self, entry: Entry) -> None:
@@ -219,9 +210,8 @@ class TrainingLoop:
 
     def _sync_clock_and_signal(self) -> int:
         """Give all processes one clock, and return any signal that one of them got."""
-        self.report.seconds, signal = distributed.all_reduce_max(
-            [time.monotonic() - self.started, self.interrupts.received]
-        )
+        seconds = time.monotonic() - self.started
+        self.report.seconds, signal = distributed.all_reduce_max([seconds, self.interrupts.received])
         return int(signal)
 
     def _saving_is_overdue(self) -> bool:

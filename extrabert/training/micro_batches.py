@@ -1,4 +1,4 @@
-"""How a step's rows are divided among processes and micro-batches. The update does not depend on the division."""
+"""Split a step's rows among processes and micro-batches."""
 
 import heapq
 from collections.abc import Collection, Iterator, Sequence
@@ -21,12 +21,12 @@ def default_tokens_per_pass(encoder: BertEncoder, longest: int) -> int:
     return int(hardware.activation_bytes(encoder.device) / token_bytes)
 
 
-def share(rows: Sequence[Row], rank: int, world_size: int, undivided: Collection[str] = ()) -> Sequence[Row]:
+def share(rows: Sequence[Row], rank: int, world_size: int, unsplit_tasks: Collection[str] = ()) -> Sequence[Row]:
     """One process's rows. Longest first, each goes to the process with the fewest tokens so far."""
     if world_size == 1:
         return rows
     loads, mine = [(0, process) for process in range(world_size)], list[Row]()
-    for unit in sorted(_units(rows, undivided), key=lambda unit: -sum(map(length_of, unit))):
+    for unit in sorted(_units(rows, unsplit_tasks), key=lambda unit: -sum(map(length_of, unit))):
         load, process = loads[0]
         heapq.heapreplace(loads, (load + sum(map(length_of, unit)), process))
         if process == rank:
@@ -35,7 +35,7 @@ def share(rows: Sequence[Row], rank: int, world_size: int, undivided: Collection
 
 
 def micro_batches(
-    model: MultiTaskModel, rows: Sequence[Row], max_tokens: int, undivided: Collection[str] = ()
+    model: MultiTaskModel, rows: Sequence[Row], max_tokens: int, unsplit_tasks: Collection[str] = ()
 ) -> Iterator[list[Row]]:
     """A head's outputs count as the number of tokens that would take as much memory. For masked LM that is many."""
     token_bytes = _BYTES_IN_16_BITS * max(1, len(model.encoder.layers)) * model.encoder.width
@@ -43,12 +43,12 @@ def micro_batches(
     def cost(row: Row) -> int:
         return length_of(row) + model.output_size(row) * _BYTES_OF_AN_OUTPUT // token_bytes
 
-    units = _units(rows, undivided)
+    units = _units(rows, unsplit_tasks)
     for members in batch_by_tokens([sum(map(cost, unit)) for unit in units], max_tokens):
         yield [row for index in sorted(members) for row in units[index]]
 
 
-def _units(rows: Sequence[Row], undivided: Collection[str]) -> list[list[Row]]:
-    """The smallest parts that a step may be divided into: single rows, and all rows of the undivided tasks."""
-    together = [row for row in rows if not row.keys().isdisjoint(undivided)]
-    return [[row] for row in rows if row.keys().isdisjoint(undivided)] + ([together] if together else [])
+def _units(rows: Sequence[Row], unsplit_tasks: Collection[str]) -> list[list[Row]]:
+    """The smallest parts that a step may be divided into: single rows, and all rows of `unsplit_tasks`."""
+    together = [row for row in rows if not row.keys().isdisjoint(unsplit_tasks)]
+    return [[row] for row in rows if row.keys().isdisjoint(unsplit_tasks)] + ([together] if together else [])

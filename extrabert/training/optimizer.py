@@ -86,8 +86,8 @@ class Optimizer:
         self.skipped_in_a_row.add_(1).mul_(~finite)
         if self._scales_loss:
             self._since_skip.add_(1).mul_(finite)
-            calm = self._since_skip % _STEPS_TO_DOUBLE_SCALE == 0
-            self.loss_scale.mul_(torch.where(finite, 1.0 + calm, 0.5)).clamp_(2.0**-4, 2.0**24)
+            grows = self._since_skip % _STEPS_TO_DOUBLE_SCALE == 0
+            self.loss_scale.mul_(torch.where(finite, 1.0 + grows, 0.5)).clamp_(2.0**-4, 2.0**24)
 
 
 def peak_rates(model: MultiTaskModel, settings: Settings) -> dict[nn.Parameter, float]:
@@ -109,10 +109,12 @@ def default_learning_rate(width: int) -> float:
 
 
 class BatchNormSync:
+    """Keeps the heads' buffers, such as batch norm's statistics, equal across processes."""
+
     def __init__(self, model: MultiTaskModel) -> None:
         self._kept = {name: [(b, b.clone()) for b in model.head(name).buffers()] for name in model.tasks}
 
-    def settle(self, tasks: Iterable[str], finite: Tensor) -> None:
+    def synchronise(self, tasks: Iterable[str], finite: Tensor) -> None:
         """After a step, give every process the same statistics; after a skipped step, those from before it."""
         for buffer, before in (pair for name in tasks for pair in self._kept[name]):
             if distributed.world_size() > 1 and buffer.is_floating_point():

@@ -22,7 +22,7 @@ class Sampler:
 
     Attributes:
         task: The task, fitted to the training examples.
-        dev: Those of `given_dev` that the weights never learn.
+        dev: The examples of `given_dev` that the weights never learn.
         drawn: How many examples have been drawn. With the seed, it fixes all the draws to come.
         compares_rows: The task's loss must see all of a step's rows at once.
     """
@@ -33,9 +33,9 @@ class Sampler:
         self.task = fitted(name, task, data.train)
         self.train = prepared(name, self.task, data.train, "train", tokenizer)
         self.given_dev = self.dev = prepared(name, self.task, data.dev, "score", tokenizer)
-        honest, self.dev_in_training, self.dev_learnt_earlier = rows.unlearnt_dev(name) if rows else (data.dev, 0, 0)
-        if len(honest) < len(data.dev):
-            self.dev = prepared(name, self.task, honest, "score", tokenizer)
+        unseen, self.dev_in_training, self.dev_learnt_earlier = rows.unlearnt_dev(name) if rows else (data.dev, 0, 0)
+        if len(unseen) < len(data.dev):
+            self.dev = prepared(name, self.task, unseen, "score", tokenizer)
         with naming_task(name):
             self.encoded_train: Sequence[Encoded] = self.task.encode(self.train, tokenizer, labelled=True)
         require(self.encoded_train, f"Task {name!r} has only empty texts to train on. Give it others.")
@@ -54,7 +54,7 @@ class Sampler:
             self.encoded_dev = FeatureCache(model, self.encoded_dev, np.arange(len(self.encoded_dev)))
 
     def __len__(self) -> int:
-        """What there is to draw. Each window of a long text counts as an example."""
+        """Each window of a long text counts as an example."""
         return len(self.encoded_train)
 
     def draw(self, count: int) -> list[Encoded]:

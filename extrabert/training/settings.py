@@ -1,4 +1,4 @@
-"""The numbers that shape a training run."""
+"""A run's hyperparameters."""
 
 import math
 from dataclasses import dataclass, field, fields
@@ -8,8 +8,8 @@ from typing import Any
 from extrabert.errors import quoted, require, require_choice, require_count
 
 
-def _free(default: Any) -> Any:
-    """A setting that leaves the update as it is, so a resumed run may change it."""
+def _may_change(default: Any) -> Any:
+    """A setting that changes at most the dropout masks, so a resumed run may change it."""
     return field(default=default, compare=False)
 
 
@@ -30,10 +30,10 @@ class Settings:
     evaluate_every: int | None = None
     keep_best: str | None = "overall"
     patience: int | None = None
-    tokens_per_pass: int | None = _free(None)
-    activation_checkpointing: bool = _free(False)
-    cosines_every: int | None = _free(None)
-    checkpoint_minutes: float = _free(5.0)
+    tokens_per_pass: int | None = _may_change(None)
+    activation_checkpointing: bool = _may_change(False)
+    cosines_every: int | None = _may_change(None)
+    checkpoint_minutes: float = _may_change(5.0)
 
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
@@ -50,9 +50,8 @@ class Settings:
         for name, limit in [("warmup", 1), ("weight_decay", math.inf), ("checkpoint_minutes", math.inf)]:
             value = getattr(self, name)
             wanted = "a share of the run, at least 0 and below 1" if limit == 1 else "a number of at least 0"
-            require(
-                isinstance(value, Real) and 0 <= float(value) < limit, f"{name} must be {wanted}, not {quoted(value)}."
-            )
+            is_valid = isinstance(value, Real) and 0 <= float(value) < limit
+            require(is_valid, f"{name} must be {wanted}, not {quoted(value)}.")
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
@@ -68,7 +67,5 @@ class Settings:
 
 
 def require_positive(name: str, value: Any) -> None:
-    require(
-        isinstance(value, Real) and 0 < float(value) < math.inf,
-        f"{name} must be a number above 0, not {quoted(value)}.",
-    )
+    is_valid = isinstance(value, Real) and 0 < float(value) < math.inf
+    require(is_valid, f"{name} must be a number above 0, not {quoted(value)}.")

@@ -16,7 +16,7 @@ from extrabert.tasks import Encoded, Task
 from extrabert.tasks.task import Row, by_task, length_of
 from extrabert.training.micro_batches import default_tokens_per_pass, micro_batches, share
 
-Losses = dict[str, Tensor]
+TaskLosses = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,14 @@ def compute_gradients(
     tokens_per_pass: int | None = None,
     loss_scale: Tensor | float = 1.0,
     want_gram: bool = False,
-    undivided: Collection[str] = (),
+    unsplit_tasks: Collection[str] = (),
 ) -> StepResult:
     """Leave the gradient of all the rows, times `loss_scale`, in each parameter's `grad`.
 
     Every process passes the same rows and computes its share of them, in micro-batches. A task's loss is a sum divided
-    by its count in the whole step, so any division gives the same gradient. `key` seeds the step's random numbers.
-    The rows of an `undivided` task stay in one micro-batch of one process.
+    by its count in the whole step, so dropout and batch norm apart, any split gives the same gradient.
+    `key` is the seed and the step's number.
+    The rows of `unsplit_tasks`, whose losses compare rows, stay in one micro-batch of one process.
     """
     device, items = model.encoder.device, by_task(rows)
     counts = {name: count for name in items if (count := sum(item.count for item in items[name]))}
@@ -50,13 +51,13 @@ def compute_gradients(
         return StepResult([], torch.zeros(0, device=device))
     balance = strategy.loss_weights({name: len(items[name]) for name in counts})
     loss_weights = {name: model.tasks[name].weight * balance[name] for name in counts}
-    mine = share(_labelled_for(counts, rows), distributed.rank(), distributed.world_size(), undivided)
+    mine = share(_labelled_for(counts, rows), distributed.rank(), distributed.world_size(), unsplit_tasks)
     max_tokens = tokens_per_pass or default_tokens_per_pass(model.encoder, max(map(length_of, mine), default=0))
 
-    def accumulate(tasks: Sequence[str], group: int) -> Losses:
-        """Add these tasks' gradients to `grad`, and return this process's part of their mean losses."""
+    def accumulate(tasks: Sequence[str], group: int) -> TaskLosses:
+        """Add these tasks' gradients to `grad`, and return their local losses. `group` varies the dropout seed."""
         losses = dict.fromkeys(tasks, torch.zeros((), device=device))
-        for index, part in enumerate(micro_batches(model, _labelled_for(tasks, mine), max_tokens, undivided)):
+        for index, part in enumerate(micro_batches(model, _labelled_for(tasks, mine), max_tokens, unsplit_tasks)):
             with hardware.seeded(device, *key, distributed.rank(), group, index):
                 for name, loss in _backward(model, part, counts, loss_weights, loss_scale).items():
                     losses[name] = losses[name] + loss
@@ -78,7 +79,7 @@ def _weighted_task_gradients(
     model: MultiTaskModel,
     strategy: Strategy,
     tasks: list[str],
-    accumulate: Callable[[Sequence[str], int], Losses],
+    accumulate: Callable[[Sequence[str], int], TaskLosses],
     loss_scale: Tensor | float,
     key: Sequence[int],
 ) -> StepResult:
@@ -86,7 +87,7 @@ def _weighted_task_gradients(
     device = model.encoder.device
     shared = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
     task_gradients = torch.empty(len(tasks), sum(parameter.numel() for parameter in shared), device=device)
-    reached, losses = np.zeros(len(shared), bool), Losses()
+    reached, losses = np.zeros(len(shared), bool), TaskLosses()
     for index, name in enumerate(tasks):
         losses |= accumulate([name], index + 1)
         reached |= [parameter.grad is not None for parameter in shared]
@@ -101,9 +102,8 @@ def _weighted_task_gradients(
     with hardware.seeded(device, *key):
         weights = torch.as_tensor(strategy.weigh(tasks, safe_gram, torch.where(finite, mean_losses, torch.nan)))
     require(weights.shape == (len(tasks),), f"{type(strategy).__name__}.weigh must return one weight for each task.")
-    _unflatten_gradients(
-        shared, weights.detach().to(task_gradients) @ task_gradients, distributed.all_reduce_max(reached.tolist())
-    )
+    combined = weights.detach().to(task_gradients) @ task_gradients
+    _unflatten_gradients(shared, combined, distributed.all_reduce_max(reached.tolist()))
     return StepResult(tasks, mean_losses, gram)
 
 
@@ -119,15 +119,15 @@ def _backward(
     counts: Mapping[str, int],
     weights: Mapping[str, float],
     loss_scale: Tensor | float,
-) -> Losses:
-    """One pass: add its examples' part of the gradient to `grad`, and return their part of each task's mean loss."""
+) -> TaskLosses:
+    """One micro-batch: add its rows' part of the gradient to `grad`, and return their part of each task's mean loss."""
     outputs, batch = model(rows), by_task(rows)
     losses = {name: loss_of(model.tasks[name], outputs[name], items) / counts[name] for name, items in batch.items()}
     (torch.stack([weights[name] * loss for name, loss in losses.items()]).sum() * loss_scale).backward()
     return {name: loss.detach() for name, loss in losses.items()}
 
 
-def _all_reduce_gradients(model: MultiTaskModel, losses: Losses) -> Tensor:
+def _all_reduce_gradients(model: MultiTaskModel, losses: TaskLosses) -> Tensor:
     """Sum the losses, and whatever gradients any process holds in `grad`, in one message."""
     stacked = torch.stack(list(losses.values()))
     if distributed.world_size() == 1:

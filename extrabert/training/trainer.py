@@ -35,7 +35,9 @@ class MultiTaskTrainer:
 
     Under `torchrun`, the processes share each step with no change to the program.
 
-    >>> report = MultiTaskTrainer(model, strategy=PCGrad(main="sentiment"), batch_size=32).fit(data, epochs=3)
+    >>> model = eb.MultiTaskModel(encoder, {"sentiment": eb.Classification(["negative", "positive"])})
+    >>> eb.MultiTaskTrainer(model, batch_size=16).fit({"sentiment": reviews}, max_steps=10).steps
+    10
     """
 
     def __init__(
@@ -83,11 +85,8 @@ class MultiTaskTrainer:
         budget = Budget(epochs, max_steps, minutes)
         splits = self._splits(data, {} if dev is None else dev)
         rows = RunRows(splits, model.tasks, model.encoder.learnt_rows, model.provenance)
-        tokenizer = model.encoder.tokenizer
-        samplers = {
-            name: Sampler(name, model.tasks[name], part, tokenizer, settings.seed, rows)
-            for name, part in splits.items()
-        }
+        tokenizer, seed = model.encoder.tokenizer, settings.seed
+        samplers = {name: Sampler(name, model.tasks[name], splits[name], tokenizer, seed, rows) for name in splits}
         for name, sampler in samplers.items():
             validate_task(model, name, sampler)
         self.strategy.reset()
@@ -98,16 +97,14 @@ class MultiTaskTrainer:
         for name, sampler in samplers.items():
             validate_scores(model, name, sampler)
 
-        with (
-            showing_progress(self.progress),
-            self._encoder_set_up(),
-            reserved(checkpoints.folder if checkpoints else None),
-        ):
+        folder = checkpoints.folder if checkpoints else None
+        with showing_progress(self.progress), self._encoder_set_up(), reserved(folder):
             identity = identify(model, self.strategy, settings, schedule.budget, samplers)
             run = TrainingLoop(
                 model, self.strategy, settings, samplers, schedule, self.callbacks, checkpoints, identity
             )
-            earlier_scores = model.scores if model.encoder.frozen else None
+            # Under a frozen encoder, tasks without data here answer just as before.
+            earlier_scores = model.scores.tasks if model.scores and model.encoder.frozen else {}
             with trained_by_this_thread(run.learning_modules), _undone_without_a_step(model, run, resume):
                 run.begin(resume=resume)
                 self._mark_as_trained(splits, samplers, rows)
@@ -120,10 +117,7 @@ class MultiTaskTrainer:
                     "its rows. If it had any of these dev rows, their scores are too high."
                 )
                 logger.warning(report.notes[-1])
-            # Under a frozen encoder, tasks without data here answer just as before.
-            kept = (
-                {name: s for name, s in earlier_scores.tasks.items() if name not in samplers} if earlier_scores else {}
-            )
+            kept = {name: scores for name, scores in earlier_scores.items() if name not in samplers}
             every_score = kept | (report.scores.tasks if report.scores else {})
             model.scores = model.summarise(every_score) if every_score else None
             for name, sampler in samplers.items():
@@ -144,7 +138,7 @@ class MultiTaskTrainer:
         return {name: splits_for(name, data[name], dev.get(name), self.model.provenance) for name in data}
 
     def _mark_as_trained(self, splits: Mapping[str, Splits], samplers: Mapping[str, Sampler], rows: RunRows) -> None:
-        """Before the first step, so that a model whose training is cut short is not taken for what it was."""
+        """Before the first step, so that an interrupted run leaves no stale scores or records."""
         model = self.model
         model.tasks |= {name: sampler.task for name, sampler in samplers.items()}
         model.untrained -= samplers.keys()

@@ -1,4 +1,4 @@
-"""A trial of a user's own head or kind on a few examples, so that its mistakes are named before training."""
+"""Try a custom head or task on a few examples, to report its mistakes before training."""
 
 import numpy as np
 import torch
@@ -63,9 +63,8 @@ def validate_scores(model: MultiTaskModel, name: str, sampler: Sampler) -> None:
 def _compares_rows(model: MultiTaskModel, name: str, sampler: Sampler) -> bool:
     """Whether the loss of some examples differs from the sum of their halves' losses."""
     random = np.random.default_rng(0)
-    items = [
-        sampler.task.augment(sampler.encoded_train[at], random) for at in random.permutation(len(sampler))[:_TRIED_ROWS]
-    ]
+    chosen = random.permutation(len(sampler))[:_TRIED_ROWS]
+    items = [sampler.task.augment(sampler.encoded_train[at], random) for at in chosen]
     halves = [[item for item in half if item.count] for half in (items[::2], items[1::2])]
     if not all(halves):
         return False

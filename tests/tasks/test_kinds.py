@@ -51,9 +51,9 @@ def close(first, second):
 def test_it_learns_through_train_and_survives_saving(kind, tiny, tmp_path, device):
     data = Splits(EXAMPLES_OF_KIND[kind](400), EXAMPLES_OF_KIND[kind](60, seed=1))
     encoder = eb.BertEncoder.from_pretrained(tiny, device=device, precision="fp32", dropout=0)
-    guessed = {} if eb.tasks.TASKS[kind].needs_labels and kind != "regression" else {kind: kind}
+    explicit_kinds = {} if eb.tasks.TASKS[kind].needs_labels and kind != "regression" else {kind: kind}
     steps = 500 if kind == "next_sentence" else 150
-    model = eb.train({kind: data}, encoder, max_steps=steps, tasks=guessed, out=tmp_path, learning_rate=4e-3)
+    model = eb.train({kind: data}, encoder, max_steps=steps, tasks=explicit_kinds, out=tmp_path, learning_rate=4e-3)
     task, report = model.tasks[kind], model.report.tasks[kind]
     assert type(task) is eb.tasks.TASKS[kind]
     assert task.headline(model.scores[kind]) > task.headline(report.baseline) + 0.1 or kind == "tagging"

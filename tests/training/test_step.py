@@ -151,7 +151,7 @@ def test_a_step_never_waits_for_the_gpu(tiny, precision, strategy):
         for step in range(8):
             torch.cuda.set_sync_debug_mode("error" if step > 4 else "default")
             measured = compute_gradients(model, strategy, rows_of(batch), step, loss_scale=optimizer.loss_scale)
-            statistics.settle(measured.tasks, optimizer.update(0.5))
+            statistics.synchronise(measured.tasks, optimizer.update(0.5))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert measured.losses.isfinite().all()

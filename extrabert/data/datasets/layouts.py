@@ -1,7 +1,7 @@
 """The layouts in which a named data set's files come, and loading whichever a folder holds."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +85,5 @@ def _read(path: Path, columns: tuple[Column | None, ...]) -> Split:
 
 def relabelled(examples: Sequence[Example], label_of: Callable[[Example], Any]) -> Split:
     split = Split() + examples
-    changed = [
-        example
-        if example.label is None
-        else Example(example.text, example.text_pair, label_of(example), example.id, origin=example.origin)
-        for example in split
-    ]
+    changed = [example if example.label is None else replace(example, label=label_of(example)) for example in split]
     return Split(changed, split.skipped, split.notes)

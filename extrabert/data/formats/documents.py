@@ -12,7 +12,7 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 
 
 def read_documents(name: str, lines: Iterable[str]) -> Table:
-    """WikiText's titles part the documents where a file has them; else blank lines do, or else line breaks."""
+    """Documents are separated by WikiText's titles if the file has them, else by blank lines, else by line breaks."""
     text = "\n".join(line.rstrip() for line in lines).rstrip()
     require(text, f"{name} is empty. Give a file of plain text.")
     first = len(text) - len(text.lstrip())

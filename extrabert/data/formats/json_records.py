@@ -13,7 +13,7 @@ from extrabert.data.tables.header import Layout
 from extrabert.data.tables.table import Table, WrittenNumber, from_records
 from extrabert.errors import InputError, require
 
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
+_VALUE_START = re.compile(r"[^\s,]")
 
 
 def read_json(name: str, lines: Iterable[str], layout: Layout) -> Table:
@@ -44,7 +44,8 @@ def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
 
 def _parse(name: str, text: str, line: int) -> Iterator[tuple[int, Any]]:
     end = counted = 0
-    while (start := _skip(text, end)) < len(text):
+    while found := _VALUE_START.search(text, end):
+        start = found.start()
         line += text.count("\n", counted, start)
         counted = start
         try:
@@ -60,11 +61,6 @@ def _parse(name: str, text: str, line: int) -> Iterator[tuple[int, Any]]:
         except ValueError as error:
             raise InputError(f"{name}, line {line}: {error}") from error
         yield line, value
-
-
-def _skip(text: str, position: int) -> int:
-    gap = _BETWEEN_VALUES.match(text, position)
-    return gap.end() if gap else position
 
 
 def _check_size(value: dict[str, Any] | list[Any], levels_left: int) -> None:

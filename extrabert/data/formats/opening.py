@@ -1,4 +1,4 @@
-"""Open a file, a pipe or a table in memory, whatever its format."""
+"""Open a file, a pipe or a table in memory. `_from_file` and `_from_text` choose the format's reader."""
 
 import codecs
 import gzip
@@ -37,7 +37,7 @@ _PARQUET, _ZIP, _GZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\x1f\x8b", b"\xd0\
 
 @contextmanager
 def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: str | None = None) -> Iterator[Table]:
-    """A file's format is told by its content, because extensions lie."""
+    """The format is detected from the content, because extensions are often wrong."""
     if encoding is not None:
         try:
             "".encode(encoding)
@@ -82,18 +82,18 @@ def _from_file(
     if magic == _ZIP:
         return read_workbook(name, file, layout, sheet)
     require(magic != _OLD_EXCEL, f"{name} is an old or password-protected workbook. Save it as plain .xlsx or CSV.")
-    packed, told = magic.startswith(_GZIP), encoding is not None
-    if packed:
+    is_gzip, encoding_given = magic.startswith(_GZIP), encoding is not None
+    if is_gzip:
         _check_unpacks(name, file)
     if encoding is None:
-        encoding = _detect_encoding((gzip.GzipFile(fileobj=file) if packed else file).read())
-    is_code_page = not (told or encoding.startswith(("ascii", "utf")))
+        encoding = _detect_encoding((gzip.GzipFile(fileobj=file) if is_gzip else file).read())
+    is_code_page = not (encoding_given or encoding.startswith(("ascii", "utf")))
     if is_code_page:
         encoding = layout.earlier.encoding or encoding
 
     def lines() -> Iterator[str]:
         with reopen() as stream:
-            yield from _decoded(name, gzip.GzipFile(fileobj=stream) if packed else stream, encoding)
+            yield from _decoded(name, gzip.GzipFile(fileobj=stream) if is_gzip else stream, encoding)
 
     table = _from_text(name, lines(), lines, layout)
     table.from_spreadsheet = magic.startswith(codecs.BOM_UTF8) or codecs.lookup(encoding).name not in ("ascii", "utf-8")
@@ -103,7 +103,7 @@ def _from_file(
 
 
 def _from_pipe(stream: Any, layout: Layout, encoding: str | None) -> Table:
-    """A pipe can be read only once, so its encoding is UTF-8 unless told, and its first lines settle the format."""
+    """A pipe can be read only once, so its encoding is UTF-8 unless told, and its first lines decide the format."""
     name = "the input"
     lines = _checked_lines(name, stream) if isinstance(stream, io.TextIOBase) else _decoded(name, stream, encoding)
     head = list(islice(lines, _PIPE_PREVIEW_LINES))
@@ -137,7 +137,7 @@ def _format_of(name: str, head: list[str], layout: Layout) -> str | None:
         return "conllu"
     if suffix in (".conll", ".bio", ".iob") or (not layout.by_position and looks_like_conll(head)):
         return "conll"
-    # One command may name a format for several files, and mean only those that show none.
+    # A command's format applies to all its files, so it is ignored where the extension shows another.
     if layout.format and suffix != ".csv" and (suffix, layout.format) != (".tsv", "documents"):
         return layout.format
     has_header = any(layout.is_header(line.split(mark)) for line in head[:1] for mark in "\t,;|")
@@ -147,9 +147,8 @@ def _format_of(name: str, head: list[str], layout: Layout) -> str | None:
         filled = list(filter(str.strip, head)) or [""]
         for mark in "\t,;|":
             is_grid = len(filled) > 1 and mark in filled[0] and len({line.count(mark) for line in filled}) == 1
-            if (is_grid and not filled[0].rstrip().endswith((".", "!", "?"))) or layout.is_header(
-                filled[0].split(mark)
-            ):
+            is_sentence = filled[0].rstrip().endswith((".", "!", "?"))
+            if (is_grid and not is_sentence) or layout.is_header(filled[0].split(mark)):
                 return None
         return "documents"
     return None

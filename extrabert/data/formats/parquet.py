@@ -15,7 +15,7 @@ def read_parquet(name: str, file: IO[bytes]) -> Table:
     import pyarrow  # Slow to import, and only this format needs it.
     import pyarrow.parquet
 
-    header: list[str] = []
+    header: list[str] = []  # `rows` fills it, as `Table` takes its sample.
 
     def rows() -> Iterator[tuple[Any, ...]]:
         try:
@@ -57,7 +57,7 @@ def _unpacked_sizes(file: IO[bytes], most: int) -> Iterator[int]:
             batches = pyarrow.parquet.ParquetFile(file, read_dictionary=[path]).iter_batches(columns=[path])
         else:
             continue
-        yield -stored
+        yield -stored  # The measured size replaces the estimate.
         yield from (_size(column) for batch in batches for column in batch.columns)
 
 

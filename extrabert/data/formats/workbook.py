@@ -5,10 +5,12 @@ import zipfile
 from itertools import islice
 from typing import IO, Any
 
+from python_calamine import CalamineError, CalamineWorkbook
+
 from extrabert.data import limits
 from extrabert.data.tables.header import TITLE_ROWS, Layout, from_grid
 from extrabert.data.tables.table import Table
-from extrabert.errors import InputError, importing_extra, quote_list, require, require_choice
+from extrabert.errors import InputError, quote_list, require, require_choice
 
 # A cell that has only a style closes at once, and takes no memory.
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\b[^>]*? r=["']([A-Z]{1,3})(\d{1,9})["'][^>]*(?<!/)>""")
@@ -16,9 +18,6 @@ _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\b[^>]*? r=["']([A-Z]{1,3})(\d{1,9})["
 
 def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None) -> Table:
     """Read `sheet`; by default the only one with content, or the only one that has the text column."""
-    with importing_extra("xlsx"):
-        from python_calamine import CalamineError, CalamineWorkbook
-
     try:
         _check_size(name, file)
         workbook = CalamineWorkbook.from_filelike(file)

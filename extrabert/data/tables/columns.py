@@ -47,15 +47,14 @@ class Columns:
         """A row's text or list of words, and its second text or None. Character offsets need their spaces kept."""
         text = parse_literal(cells[self.text]) if self.has_words else cells[self.text]
         if self.has_words and is_list(text):
-            require(
-                not any(map(is_list, text)), f"{table.place(number)}: the text is nested. Give a flat list of words."
-            )
+            if any(map(is_list, text)):
+                raise InputError(f"{table.place(number)}: the text is nested. Give a flat list of words.")
             text = [str(word) if isinstance(word, str) else as_text(word) for word in text]
         else:
             text = _text_cell(table, number, text, keep_spaces[0])
-        return text, None if self.text_pair is None else _text_cell(
-            table, number, cells[self.text_pair], keep_spaces[1]
-        )
+        if self.text_pair is None:
+            return text, None
+        return text, _text_cell(table, number, cells[self.text_pair], keep_spaces[1])
 
 
 def layout_for(
@@ -85,11 +84,9 @@ def layout_for(
     def agreed(values: set[str | None]) -> str | None:
         return values.pop() if len(values) == 1 else None
 
-    earlier = Reading(
-        encoding=agreed({reading.encoding for reading in like} - {None}),
-        sheet=agreed({reading.sheet for reading in like}),
-        format=agreed({reading.format for reading in like}),
-    )
+    encoding = agreed({each.encoding for each in like} - {None})
+    sheet, earlier_format = agreed({each.sheet for each in like}), agreed({each.format for each in like})
+    earlier = Reading(encoding=encoding, sheet=sheet, format=earlier_format)
     return Layout(header_score, isinstance(text, int), long_rows, format, may_be_prose and text is None, earlier)
 
 
@@ -103,16 +100,12 @@ def choose_columns(
 ) -> Columns:
     """Look up the columns that are given, and find the obvious ones for the rest. `label=False` wants none.
 
-    `like` names the columns of a related file. Where this one has them too, they come before any guess.
+    `like` names the columns of a related file. Where this one has them too, they overrule any guess.
     """
     require(table.sample, f"{table.name} has a header but no rows. Give a file with at least one example.")
     known = {role: name for role, name in (like or {}).items() if alphanumeric(name) in map(alphanumeric, table.header)}
-    if (
-        text is None
-        and text_pair is None
-        and "text" in known
-        and ("text_pair" in known) == ("text_pair" in (like or {}))
-    ):
+    has_related_texts = "text" in known and ("text_pair" in known) == ("text_pair" in (like or {}))
+    if text is None and text_pair is None and has_related_texts:
         text, text_pair = known["text"], known.get("text_pair")
     label = known.get("label") if label is None else label
     asked = None if label is None or label is False else _position(table, "label", label)
@@ -215,9 +208,8 @@ def _named(free: dict[int, str], pattern: str) -> list[int]:
 
 
 def _unclear(table: Table, role: str, remedy: str) -> InputError:
-    return InputError(
-        f"{table.name}: it is unclear which column is the {role}: {quote_list(table.header, 50)}. {remedy}"
-    )
+    columns = quote_list(table.header, 50)
+    return InputError(f"{table.name}: it is unclear which column is the {role}: {columns}. {remedy}")
 
 
 def _text_cell(table: Table, number: int, cell: Any, keep_spaces: bool) -> str:

@@ -91,8 +91,7 @@ class _Rows(Sequence[Example]):
 
     def _example(self, index: int) -> Example:
         id = self.ids[index] or None if self.ids else None
-        origin = f"{self.name}, {self.unit} {self.numbers[index]}" + (
-            f" (id {id})" if id and self.are_questions else ""
-        )
+        origin = f"{self.name}, {self.unit} {self.numbers[index]}"
+        origin += f" (id {id})" if id and self.are_questions else ""
         pair, label = self.pairs[index] if self.pairs else None, self.labels[index] if self.labels else None
         return Example(self.texts[index], pair, label, id, origin=origin)

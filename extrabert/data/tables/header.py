@@ -91,13 +91,10 @@ def _first_table_row(rows: list[NumberedRow], layout: Layout) -> int:
     def could_head(index: int) -> bool:
         cells = rows[index][1]
         fills_the_table = counts[index] > 1 or len(cells) >= usual_length
-        return fills_the_table and (
-            index <= lone_cells or layout.header_score(cells) == 2 or not _holds_a_value(cells, rows[index:])
-        )
+        is_sure = index <= lone_cells or layout.header_score(cells) == 2
+        return fills_the_table and (is_sure or not _holds_a_value(cells, rows[index:]))
 
-    named = [
-        index for index in range(min(TITLE_ROWS, len(rows))) if layout.is_header(rows[index][1]) and could_head(index)
-    ]
+    named = [at for at, (_, cells) in enumerate(rows[:TITLE_ROWS]) if layout.is_header(cells) and could_head(at)]
     sure = [index for index in named if layout.header_score(rows[index][1]) == 2]
     likely = [index for index in named if set_off(index) or max(counts[:index]) < counts[index]]
     if sure or likely:

@@ -34,10 +34,8 @@ class LabelOptions:
 
 
 def label_column(table: Table, columns: Columns, options: LabelOptions) -> "LabelColumn":
-    cells, names = (
-        table.filled(columns.label),
-        {role: alphanumeric(name) for role, name in columns.names(table).items()},
-    )
+    cells = table.filled(columns.label)
+    names = {role: alphanumeric(name) for role, name in columns.names(table).items()}
     named_as_answers = names.get("text_pair") in PASSAGES and names.get("label", "answer") in ("answer", "answers")
     if (named_as_answers and not are_yes_or_no(cells)) or any(_is_answer(parse_literal(cell)) for cell in cells):
         return Answers(table, columns, options)
@@ -51,6 +49,7 @@ class LabelColumn:
     def __init__(self, table: Table, columns: Columns, options: LabelOptions) -> None:
         self.table, self.columns, self.options = table, columns, options
         self.missing = set(map(spellings.label_key, options.missing))
+        self.listed = () if options.labels is None else options.labels
 
     def parse(self, cell: Any, row: Sequence[Any], number: int) -> Any:
         raise NotImplementedError
@@ -86,18 +85,15 @@ class SingleLabels(LabelColumn):
         return self.distinct.setdefault(spelling, spelling)  # Rows share one string, which saves memory.
 
     def without_missing(self, parsed: list[Any]) -> list[Any]:
-        listed = set(map(spellings.label_key, () if self.options.labels is None else self.options.labels))
+        listed = set(map(spellings.label_key, self.listed))
         counts = Counter(parsed)
         keys = {spelling: spellings.label_key(spelling) for spelling in counts} if self.missing or listed else {}
         # SNLI writes "-" for no label, and the hub -1. Each is a class where the other labels suggest so.
         is_entailment = normalise(self.columns.names(self.table).get("text", "")) == "premise"
         usual = ["-"] * ("+" not in counts) + ["-1"] * (is_entailment or set(counts) == {"-1"})
         for spelling in list(counts):
-            if (
-                not spelling
-                or keys.get(spelling) in self.missing
-                or (spelling in usual and keys.get(spelling) not in listed)
-            ):
+            is_usual_mark = spelling in usual and keys.get(spelling) not in listed
+            if not spelling or keys.get(spelling) in self.missing or is_usual_mark:
                 del counts[spelling]
         if marks := [mark for mark in spellings.not_available(counts) if keys.get(mark) not in listed]:
             self.table.note(f"among numbers, took {quote_list(marks)} for no label. To keep it, give labels=.")
@@ -133,11 +129,7 @@ class LabelLists(LabelColumn):
         place, separator, cell = self.table.place(number), self.options.separator, _plain(cell)
         if self._is_missing(cell):
             return None
-        if (
-            separator
-            and cell == "-"
-            and "-" not in map(as_text, () if self.options.labels is None else self.options.labels)
-        ):
+        if separator and cell == "-" and "-" not in map(as_text, self.listed):
             return []
         parts = parse_literal(cell)
         if isinstance(parts, str) and separator:
@@ -216,9 +208,8 @@ def _named_marks(rows: list[list[str]], names: list[str], place_of: PlaceOf) -> 
         return rows
     for index, row in enumerate(rows):
         if len(row) != len(names):
-            raise InputError(
-                f"{place_of(index)}: it has {len(row)} marks for {len(names)} labels. Give a 0 or 1 for each."
-            )
+            counts = f"{len(row)} marks for {len(names)} labels"
+            raise InputError(f"{place_of(index)}: it has {counts}. Give a 0 or 1 for each.")
     return [[name for name, mark in zip(names, row, strict=True) if spellings.MARKS[normalise(mark)]] for row in rows]
 
 

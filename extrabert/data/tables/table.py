@@ -45,7 +45,7 @@ class Table:
         separator: Between the fields of a delimited file.
         from_spreadsheet: The file is a workbook, or is encoded as only spreadsheets do it.
         roles: The columns that the format itself makes the "text" or the "label".
-        task: What the format settles about the task, as in `Split.task`.
+        task: What the format says about the task, as in `Split.task`.
     """
 
     name: str

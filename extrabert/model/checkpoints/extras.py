@@ -57,9 +57,8 @@ class Extras:
             weights, settings = groups.pop("sentence_vectors", {}), stored["sentence_vectors"]
             sentence_vectors = None if settings is None else SentenceVectors(**settings, weights=weights)
             base_model = {key: str(value) for key, value in stored["base_model"].items()}
-            return cls(
-                stored["max_length"], sentence_vectors, LearntRows.from_json(stored["learnt_rows"]), groups, base_model
-            )
+            learnt_rows = LearntRows.from_json(stored["learnt_rows"])
+            return cls(stored["max_length"], sentence_vectors, learnt_rows, groups, base_model)
 
     @classmethod
     def _from_format_1(cls, files: TensorSnapshot) -> Self:

@@ -37,15 +37,8 @@ def find_checkpoint(name: str | Path, revision: str | None, *more_files: str) ->
     # An architecture that cannot be loaded is refused before its weights are fetched.
     with suppress(NotFoundError):  # Offline, the cache may lack the card. If it lacks more, the next call says so.
         read_config(TensorSnapshot(hub.download(name, [CONFIG_FILE, CARD_FILE], revision=revision)))
-    files = [
-        *ENCODER_FILES,
-        TASKS_FILE,
-        DIGESTS_FILE,
-        *_OLD_TOKENIZER_FILES,
-        *_SENTENCE_TRANSFORMERS_FILES,
-        *more_files,
-    ]
-    files += ["model*.safetensors*", f"[0-9]_*/{WEIGHTS_FILE}"]
+    files = [*ENCODER_FILES, TASKS_FILE, DIGESTS_FILE, "model*.safetensors*", f"[0-9]_*/{WEIGHTS_FILE}"]
+    files += [*_OLD_TOKENIZER_FILES, *_SENTENCE_TRANSFORMERS_FILES, *more_files]
     folder = hub.download(name, files, revision=revision)
     # Most repositories hold both formats, so the old one is fetched only where it is the only one.
     modules = [path.relative_to(folder) for path in [folder, *folder.glob("[0-9]_Dense")]]
@@ -72,9 +65,7 @@ def base_model(name: str | Path, files: TensorSnapshot) -> dict[str, str]:
 def read_weights(files: TensorSnapshot) -> dict[str, Tensor]:
     shards = _weight_files(files)
     if not shards:
-        raise NotFoundError(
-            f"{files.folder} has no {WEIGHTS_FILE} or {_OLD_WEIGHTS_FILE}. Choose a PyTorch checkpoint."
-        )
+        raise NotFoundError(f"{files.folder} has no {WEIGHTS_FILE} or {_OLD_WEIGHTS_FILE}. Choose a PyTorch model.")
     return {name: tensor for shard in shards for name, tensor in files.tensors(shard).items()}
 
 

@@ -19,15 +19,11 @@ def read_sentence_vectors(files: TensorSnapshot) -> SentenceVectors | None:
     if not files.has(_MODULES_FILE):
         return None
     with files.parsing(_MODULES_FILE) as stored:
-        modules = [(module["type"].rpartition(".")[2], files.folder / module["path"]) for module in stored]
-        pooling = next(
-            (TensorSnapshot(path).settings("config.json") for kind, path in modules if kind == "Pooling"), None
-        )
-        if pooling is None:
+        modules = [(each["type"].rpartition(".")[2], TensorSnapshot(files.folder / each["path"])) for each in stored]
+        if "Pooling" not in dict(modules):
             return None
-        layers, weights = _read_layers(
-            [(kind, TensorSnapshot(path)) for kind, path in modules[1:] if kind != "Pooling"]
-        )
+        pooling = dict(modules)["Pooling"].settings("config.json")
+        layers, weights = _read_layers([module for module in modules[1:] if module[0] != "Pooling"])
         flagged = [mode for mode, flag in POOLING_FLAGS.items() if pooling.get(f"pooling_mode_{flag}")]
         modes = pooling.get("pooling_mode") or flagged or "mean"
         names = sorted(path.name for path in files.folder.glob("sentence_*_config.json"))

@@ -38,14 +38,14 @@ def use_int8(network: nn.Module, int8: bool) -> None:
 
 
 def pack(sequences: Sequence[Tokens], heads: int, width: int, *, training: bool) -> packing.PackedBatch:
-    """With a filler sequence that rounds up the numbers of tokens and of read rows.
+    """Pack the batch with a filler sequence that rounds its size up.
 
     torch compiles and keeps a CPU kernel for every new shape, so with arbitrary sizes memory would keep growing.
     """
     tokens = sum(map(len, sequences))
     if not torch.is_grad_enabled():
         memory.trim_heap_now_and_then(width * tokens)
-    # Spare tokens are cheaper than kernels for more sizes only where a narrow encoder predicts.
+    # Only when a narrow encoder predicts is more filler cheaper than more kernels.
     sizes_per_doubling = 32 if training or width >= 512 else 8
 
     def to_next_size(count: int) -> int:
@@ -54,8 +54,8 @@ def pack(sequences: Sequence[Tokens], heads: int, width: int, *, training: bool)
 
     filler = None
     if tokens > _MIN_TOKENS_TO_ROUND:
-        read_rows = sum(stop - start for sequence in sequences for start, stop in sequence.spans)
-        filler = Tokens(np.zeros(to_next_size(tokens), np.int32), tokens, ((0, 1),) * to_next_size(read_rows))
+        output_tokens = sum(stop - start for sequence in sequences for start, stop in sequence.spans)
+        filler = Tokens(np.zeros(to_next_size(tokens), np.int32), tokens, ((0, 1),) * to_next_size(output_tokens))
     return packing.pack(sequences, heads, CPU, plan_attention, filler)
 
 

@@ -40,10 +40,9 @@ class CachedMatmul:
                 return functional.linear(rows.float(), weight, bias).to(dtype)
         if torch.is_grad_enabled() and any(part is not None and part.requires_grad for part in (rows, weight, bias)):
             self._cache.clear()
-            # torch itself sends bf16 to oneDNN, but fp32 to MKL.
-            use_onednn = dtype == torch.float32 and _onednn_is_faster(dtype, few_rows=False)
-            return (onednn.linear if use_onednn else functional.linear)(rows, weight, bias)
-        if self.int8 or _onednn_is_faster(dtype, few_rows=few_rows):
+            if _onednn_is_faster(dtype, few_rows=False):
+                return onednn.linear(rows.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype))
+        elif self.int8 or _onednn_is_faster(dtype, few_rows=few_rows):
             return self._packed(weight, torch.int8 if self.int8 else dtype)(rows.to(dtype), bias)
         return functional.linear(rows, weight, bias)
 
@@ -64,7 +63,7 @@ class CachedMatmul:
 
 @dataclass(frozen=True)
 class _Packed:
-    """A change through `.data`, as in a LoRA merge, keeps the version. So a value of each row and column is kept."""
+    """A change through `.data`, as in a LoRA merge, keeps the version. So sampled `values` are compared too."""
 
     matmul: onednn.Matmul
     version: int

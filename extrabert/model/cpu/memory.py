@@ -1,4 +1,4 @@
-"""glibc hands large freed blocks back to the system, and faulting them in again can take a quarter of a pass."""
+"""glibc hands large freed blocks back to the system, and the page faults can take a quarter of a forward pass."""
 
 import ctypes
 import os
@@ -25,7 +25,7 @@ def keep_freed_memory() -> None:
 
 
 def trim_heap_now_and_then(values: int) -> None:
-    """Count a pass's hidden values. oneDNN's kept kernels break up the heap, and the gaps would pass a gigabyte."""
+    """oneDNN's cached kernels fragment the heap, and without trimming the gaps would exceed a gigabyte."""
     _counts["values since trim"] += values
     if _libc and _counts["values since trim"] >= _VALUES_BETWEEN_TRIMS and not _counts["runs training"]:
         _counts["values since trim"] = 0
@@ -57,15 +57,15 @@ def keeping_all_freed_memory(device: torch.device) -> Iterator[None]:
 
 
 def _has_default_settings(libc: ctypes.CDLL) -> bool:
-    """After `keep_freed_memory`, the defaults take a layer's size from the heap, and map a larger block apart."""
+    """After `keep_freed_memory`, the defaults take a layer's size from the heap, and mmap a larger block."""
     settings = ("MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_MMAP_MAX_")
     if any(name in os.environ for name in settings) or "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", ""):
         return False
     keep_freed_memory()
-    return not _is_mapped_apart(libc, _LAYER_BYTES - 100_000) and _is_mapped_apart(libc, 2 * _LAYER_BYTES)
+    return not _is_mmapped(libc, _LAYER_BYTES - 100_000) and _is_mmapped(libc, 2 * _LAYER_BYTES)
 
 
-def _is_mapped_apart(libc: ctypes.CDLL, size: int) -> bool:
+def _is_mmapped(libc: ctypes.CDLL, size: int) -> bool:
     """Take untouched blocks of this size until the heap's gaps are used up, and see where the next one comes from."""
     libc.mallinfo.restype = _MallocInfo
     before, blocks = libc.mallinfo(), list[torch.Tensor]()
@@ -75,7 +75,7 @@ def _is_mapped_apart(libc: ctypes.CDLL, size: int) -> bool:
 
 
 class _MallocInfo(ctypes.Structure):
-    """`arena` is the heap's size, and `hblks` counts the blocks that are mapped apart from it."""
+    """`arena` is the heap's size, and `hblks` counts the mmapped blocks."""
 
     _fields_ = (
         ("arena", ctypes.c_int),

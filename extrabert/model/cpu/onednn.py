@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from extrabert.model import hardware
 
@@ -13,6 +14,7 @@ Matmul = Callable[[Tensor, Tensor | None], Tensor]
 # One less than a byte holds, because bf16 may round a scale down.
 _LARGEST_ACTIVATION = 126
 _ZERO = 128
+_ROWS_WORTH_PACKING = 1024
 
 
 def packed(weight: Tensor) -> Matmul:
@@ -43,15 +45,17 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(rows, weight)
-        return _matmul(rows, weight, bias)
+        return packed(weight)(rows, bias) if len(rows) >= _ROWS_WORTH_PACKING else _matmul(rows, weight, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         rows, weight = context.saved_tensors
         of_rows, of_weight, of_bias = context.needs_input_grad
+        # torch itself sends bf16 to oneDNN, but fp32 to MKL.
+        matmul: Any = _matmul if gradient.dtype == torch.float32 else functional.linear
         return (
-            _matmul(gradient, weight.T) if of_rows else None,
-            _matmul(gradient.T, rows.T) if of_weight else None,
+            matmul(gradient, weight.T) if of_rows else None,
+            matmul(gradient.T, rows.T) if of_weight else None,
             gradient.sum(0) if of_bias else None,
         )
 
