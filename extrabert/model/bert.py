@@ -1,7 +1,7 @@
 """BERT (Devlin et al. 2019), from token ids to output vectors. RoBERTa, XLM-R and DistilBERT differ only in config.
 
 Activations have the shape (tokens, width): a batch's sequences lie end to end, with no padding. Only
-`batch.attention` knows where each one ends.
+`batch.attend` knows where each one ends.
 """
 
 from collections.abc import Iterable, Iterator
@@ -48,10 +48,9 @@ class Layer(nn.Module):
 
     def forward(self, hidden: Tensor, batch: PackedBatch, only_outputs: bool = False) -> Tensor:
         qkv = self.qkv(hidden).unflatten(1, (3, self.config.num_attention_heads, -1))
-        attended = batch.attention(qkv, self.config.attention_probs_dropout_prob if self.training else 0.0).flatten(1)
-        if only_outputs:
-            hidden = hidden.index_select(0, batch.output_tokens).float()
-            attended = attended.index_select(0, batch.output_tokens)
+        dropout_rate = self.config.attention_probs_dropout_prob if self.training else 0.0
+        attended = batch.attend(qkv, dropout_rate, None, only_outputs).flatten(1)
+        hidden = hidden.index_select(0, batch.output_tokens).float() if only_outputs else hidden
         return self.feed_forward(hidden, attended)
 
     def feed_forward(self, hidden: Tensor, attended: Tensor) -> Tensor:

@@ -37,9 +37,8 @@ class Layer(nn.Module):
     def forward(self, hidden: Tensor, batch: PackedBatch, only_outputs: bool = False) -> Tensor:
         qkv = self.qkv(self.attention_norm(hidden)).unflatten(1, (3, self.config.num_attention_heads, -1))
         dropout_rate = self.config.attention_probs_dropout_prob if self.training else 0.0
-        attended = batch.attention(_rotate(qkv, batch, self.theta), dropout_rate, self.window).flatten(1)
-        if only_outputs:
-            hidden, attended = (part.index_select(0, batch.output_tokens) for part in (hidden, attended))
+        attended = batch.attend(_rotate(qkv, batch, self.theta), dropout_rate, self.window, only_outputs).flatten(1)
+        hidden = hidden.index_select(0, batch.output_tokens) if only_outputs else hidden
         return self.feed_forward(hidden, attended)
 
     def feed_forward(self, hidden: Tensor, attended: Tensor) -> Tensor:

@@ -33,6 +33,11 @@ class PackedBatch:
     spans: int
     rotary_factors: dict[float, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
+    def attend(self, qkv: Tensor, dropout_rate: float, window: int | None, only_outputs: bool) -> Tensor:
+        """Attention's result for every token, or only for `output_tokens`."""
+        attended = self.attention(qkv, dropout_rate, window)
+        return attended.index_select(0, self.output_tokens) if only_outputs else attended
+
     def pool(self, rows: Tensor) -> Tensor:
         """Average the vectors of each span's tokens."""
         if len(rows) == len(self.span_lengths):

@@ -10,6 +10,7 @@ from torch.nn import functional
 import extrabert as eb
 from extrabert.model import cpu, hardware, packing
 from extrabert.model.cpu import onednn
+from extrabert.model.cpu.attention import FirstTokenBatch
 from extrabert.model.cpu.linear import CachedLinear, CachedMatmul
 from tests.model.test_families import random_checkpoint, states_and_gradients
 from tests.support import SMALL, moods, rated_pairs, relative_error, three_data, three_tasks, train, with_dev
@@ -196,3 +197,26 @@ def test_a_hook_and_a_lora_wrapper_see_a_plain_linear_layer(name, layer, from_hu
     linear.weight.data += lora.b @ lora.a
     np.testing.assert_allclose(wrapped.embed(["A cat naps."]), merged.embed(["A cat naps."]), atol=1e-4)
     assert not np.allclose(merged.embed(["A cat naps."]), before, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_first_token_attention_equals_plain_attention_with_its_gradient(seed):
+    random = np.random.default_rng(seed)
+    sequences = [eb.Tokens(np.zeros(length, np.int32), length) for length in random.integers(1, 90, 2 + 9 * seed)]
+    fast, plain = cpu.pack(sequences, 2, 16, training=True), packing.pack(sequences, 2, torch.device("cpu"))
+    assert isinstance(fast, FirstTokenBatch)
+    qkv = torch.from_numpy(random.standard_normal((len(fast.ids), 3, 2, 8), np.float32)).requires_grad_()
+    ours, expected = (b.attend(qkv[: len(b.ids)], 0.0, None, True)[: len(sequences)] for b in (fast, plain))
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), qkv) for each in (ours, expected)))
+
+
+@pytest.mark.skipif(not hardware.has_native_bf16(hardware.CPU), reason="needs a CPU with bf16")
+@pytest.mark.parametrize("count", [300, 1100])
+def test_bf16_training_gives_the_gradients_of_a_plain_linear_layer(count):
+    torch.manual_seed(0)
+    layer, rows = torch.nn.Linear(64, 48), torch.randn(count, 64, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = CachedMatmul()(rows, layer.weight, layer.bias), layer(rows)
+    ours, plain = (torch.autograd.grad(o.float().square().sum(), [rows, *layer.parameters()]) for o in outputs)
+    assert all((a - b).norm() < 0.01 * b.norm() for a, b in zip(ours, plain, strict=True))

@@ -9,7 +9,7 @@ from torch import nn
 
 from extrabert.model import bert, packing
 from extrabert.model.cpu import memory
-from extrabert.model.cpu.attention import plan_attention
+from extrabert.model.cpu.attention import FirstTokenBatch, plan_attention
 from extrabert.model.cpu.dropout import MaskDropout
 from extrabert.model.cpu.linear import CachedLinear, CachedMatmul
 from extrabert.model.hardware import CPU
@@ -56,7 +56,8 @@ def pack(sequences: Sequence[Tokens], heads: int, width: int, *, training: bool)
     if tokens > _MIN_TOKENS_TO_ROUND:
         output_tokens = sum(stop - start for sequence in sequences for start, stop in sequence.spans)
         filler = Tokens(np.zeros(to_next_size(tokens), np.int32), tokens, ((0, 1),) * to_next_size(output_tokens))
-    return packing.pack(sequences, heads, CPU, plan_attention, filler)
+    batch = packing.pack(sequences, heads, CPU, plan_attention, filler)
+    return FirstTokenBatch(**vars(batch)) if all(tokens.spans == ((0, 1),) for tokens in sequences) else batch
 
 
 def _cast_residual(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from extrabert.model.attention import Attention, Blocks, Lengths, group_by_length, in_window
 from extrabert.model.cpu.dropout import dropout
+from extrabert.model.packing import PackedBatch
 
 _LONGEST_UNFUSED = 512
 _FEW_SCORES = 100_000
@@ -25,6 +27,8 @@ class SmallBlockAttention:
     def __init__(self, lengths: Lengths, heads: int, device: torch.device) -> None:
         groups = list(group_by_length(lengths, max_padding=96))
         self.inputs, self.outputs = (Blocks(lengths, groups, device, parts, heads) for parts in (3, 1))
+        self.starts = torch.from_numpy(lengths.cumsum() - lengths)
+        self.position_in_blocks = torch.from_numpy(np.concatenate(groups).argsort())
 
     def __call__(self, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
         blocks, count = self.inputs.gather(qkv.flatten(0, 2)), len(self.inputs.biases)
@@ -33,6 +37,20 @@ class SmallBlockAttention:
             for index, bias in enumerate(self.inputs.biases)
         ]
         return self.outputs.scatter(outputs).unflatten(0, (-1, qkv.shape[2]))
+
+
+class FirstTokenBatch(PackedBatch):
+    """Its heads read only first tokens, such as [CLS]. So the last layer needs one query for each sequence."""
+
+    def attend(self, qkv: Tensor, dropout_rate: float, window: int | None, only_outputs: bool) -> Tensor:
+        plan = self.attention
+        if not (only_outputs and window is None and isinstance(plan, SmallBlockAttention)):
+            return super().attend(qkv, dropout_rate, window, only_outputs)
+        blocks, count = plan.inputs.gather(qkv.flatten(0, 2)), len(plan.inputs.biases)
+        parts = zip(blocks[:count], blocks[count : 2 * count], blocks[2 * count :], plan.inputs.biases, strict=True)
+        firsts = torch.cat([_attend(query[:, :1], key, value, bias, dropout_rate) for query, key, value, bias in parts])
+        sequences = torch.searchsorted(plan.starts, self.output_tokens)
+        return firsts.view(-1, *qkv.shape[2:]).index_select(0, plan.position_in_blocks[sequences])
 
 
 def _attend_to_one_sequence(qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
