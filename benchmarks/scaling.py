@@ -10,7 +10,7 @@ import extrabert as eb
 from extrabert import distributed
 
 
-class StepLog(eb.Callback):
+class Meter(eb.Callback):
     """Counts from the end of the first step, which allocates the optimiser's state."""
 
     def __init__(self):
@@ -34,7 +34,7 @@ def main():
     parser.add_argument("--steps", type=int, default=4)
     options = parser.parse_args()
 
-    data, meter = paper_data(), StepLog()
+    data, meter = paper_data(), Meter()
     encoder = eb.BertEncoder.from_pretrained(SMALL) if options.small else random_bert_base()
     model = eb.MultiTaskModel(encoder, paper_tasks(data))
     for strategy in (eb.Sum(), eb.PCGrad(main="sentiment")):

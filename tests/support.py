@@ -108,7 +108,7 @@ EXAMPLES_OF_KIND = {
     "masked_lm": documents,
     "next_sentence": documents,
 }
-BUILT_IN_KINDS = [name for name, cls in TASKS.items() if cls.__module__.startswith("extrabert.")]
+BUILT_IN_KINDS = list(TASKS.built_in)
 
 
 def train(model, data, epochs=1, strategy=None, **settings):

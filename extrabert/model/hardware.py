@@ -121,6 +121,11 @@ def to_device(values: ArrayLike, device: torch.device) -> torch.Tensor:
     return torch.from_numpy(np.asarray(values)).to(device, non_blocking=device.type == "cuda")
 
 
+def weights_on_host(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """A copy that later training does not change."""
+    return {name: tensor.to(CPU, copy=True) for name, tensor in module.state_dict().items()}
+
+
 @contextmanager
 def seeded(device: torch.device, *key: int) -> Iterator[None]:
     """Make torch's random numbers inside the block a function of `key`, and give the caller's state back after it."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from extrabert import distributed
 from extrabert.data.example import chunked
 from extrabert.errors import require, require_choice
-from extrabert.model.hardware import CPU
+from extrabert.model.hardware import weights_on_host
 from extrabert.multitask import MultiTaskModel
 from extrabert.reporting.report import Evaluation, TaskReport
 from extrabert.tasks import Task
@@ -83,7 +83,7 @@ class BestWeights:
 
     def remember(self) -> None:
         if self._settings.keep_best:
-            self.weights = {name: tensor.to(CPU, copy=True) for name, tensor in self._model.state_dict().items()}
+            self.weights = weights_on_host(self._model)
 
     def _merit(self, evaluation: Evaluation) -> float:
         """A user's score can be NaN, as a correlation with constant answers is. That ranks last."""

@@ -13,7 +13,7 @@ from extrabert.data import Reading, Split, Splits
 from extrabert.errors import quote_list, quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
 from extrabert.log import logger, showing_progress
-from extrabert.model.hardware import CPU
+from extrabert.model.hardware import weights_on_host
 from extrabert.model.modes import trained_by_this_thread
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
@@ -122,8 +122,7 @@ class MultiTaskTrainer:
             model.scores = model.summarise(every_score) if every_score else None
             for name, sampler in samplers.items():
                 if stored_head := sampler.task.stored_head:
-                    weights = model.head(name).state_dict()
-                    model.encoder.stored_heads[stored_head] = {k: t.to(CPU, copy=True) for k, t in weights.items()}
+                    model.encoder.stored_heads[stored_head] = weights_on_host(model.head(name))
                     model.encoder.learnt_rows = model.encoder.learnt_rows.merged(model.provenance[name].learnt_rows)
         distributed.reset_write_counter()
         return report
@@ -173,7 +172,7 @@ def _undone_without_a_step(model: MultiTaskModel, run: TrainingLoop, resume: boo
     encoder_records = encoder.standardisers, encoder.learnt_rows
     # Resuming loads other weights, and a forward pass moves batch norm's statistics.
     changing = model if resume else model.heads
-    weights = {name: tensor.to(CPU, copy=True) for name, tensor in changing.state_dict().items()}
+    weights = weights_on_host(changing)
     run.on_first_update = weights.clear
     try:
         yield

@@ -16,7 +16,7 @@ from extrabert.data.tables.column_names import PASSAGES, are_yes_or_no
 from extrabert.data.tables.columns import Columns
 from extrabert.data.tables.literals import are_lists, parse_literal
 from extrabert.data.tables.table import Table
-from extrabert.errors import InputError, quote_list, quoted, require
+from extrabert.errors import InputError, quote_list, quoted
 
 PlaceOf = Callable[[int], str]
 """The file and line of a row, by its index."""
@@ -126,7 +126,7 @@ class LabelLists(LabelColumn):
     """Several labels for a text, or a tag for each word. An empty string is an empty list, and null is no label."""
 
     def parse(self, cell: Any, row: Sequence[Any], number: int) -> list[str] | None:
-        place, separator, cell = self.table.place(number), self.options.separator, _plain(cell)
+        place, separator, cell = self.table.place, self.options.separator, _plain(cell)
         if self._is_missing(cell):
             return None
         if separator and cell == "-" and "-" not in map(as_text, self.listed):
@@ -136,13 +136,12 @@ class LabelLists(LabelColumn):
             parts = [part for part in re.split(f"[{re.escape(separator)}]", parts) if part.strip()]
         elif not is_list(parts):
             # A spreadsheet turns 4,27 into a number, and 4,20 into the same number as 4,2.
-            require(
-                not (isinstance(parts, float) and not parts.is_integer()),
-                f"{place}: the labels were saved as the number {parts}. Format that column as text, and retype them.",
-            )
+            if isinstance(parts, float) and not parts.is_integer():
+                remedy = "Format that column as text, and retype them."
+                raise InputError(f"{place(number)}: the labels were saved as the number {parts}. {remedy}")
             parts = [] if is_blank(parts) else [parts]
         if any(is_list(part) or isinstance(part, Mapping) or is_blank(part) for part in parts):
-            raise InputError(f"{place}: the label is {quoted(parts)}. Give a flat list of names or numbers.")
+            raise InputError(f"{place(number)}: the label is {quoted(parts)}. Give a flat list of names or numbers.")
         return list(map(as_text, parts))
 
     def resolve(self, parsed: list[Any], place_of: PlaceOf) -> list[Any]:

@@ -19,7 +19,7 @@ _MIN_TOKENS_TO_ROUND = 128
 
 
 def swap_in_kernels(network: bert.Transformer) -> None:
-    """Change the modules' classes, and nothing else. On another device the new classes do what the old ones did."""
+    """The parameters stay as they are. On another device, the new classes and the hook change nothing."""
     memory.keep_freed_memory()
     for module in [*network.embeddings.modules(), *network.layers.modules()]:
         if type(module) is nn.Dropout:

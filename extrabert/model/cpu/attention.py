@@ -31,12 +31,14 @@ class SmallBlockAttention:
         self.position_in_blocks = torch.from_numpy(np.concatenate(groups).argsort())
 
     def __call__(self, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
-        blocks, count = self.inputs.gather(qkv.flatten(0, 2)), len(self.inputs.biases)
-        outputs = [
-            in_window(_attend, blocks[index::count], bias, dropout_rate, window, _chunk_size(window))
-            for index, bias in enumerate(self.inputs.biases)
-        ]
+        size = _chunk_size(window)
+        outputs = [in_window(_attend, parts, bias, dropout_rate, window, size) for parts, bias in self.blocks(qkv)]
         return self.outputs.scatter(outputs).unflatten(0, (-1, qkv.shape[2]))
+
+    def blocks(self, qkv: Tensor) -> list[tuple[list[Tensor], Tensor | None]]:
+        """Each block's query, key and value, and its padding mask."""
+        parts, count = self.inputs.gather(qkv.flatten(0, 2)), len(self.inputs.biases)
+        return [(parts[index::count], bias) for index, bias in enumerate(self.inputs.biases)]
 
 
 class FirstTokenBatch(PackedBatch):
@@ -46,9 +48,7 @@ class FirstTokenBatch(PackedBatch):
         plan = self.attention
         if not (only_outputs and window is None and isinstance(plan, SmallBlockAttention)):
             return super().attend(qkv, dropout_rate, window, only_outputs)
-        blocks, count = plan.inputs.gather(qkv.flatten(0, 2)), len(plan.inputs.biases)
-        parts = zip(blocks[:count], blocks[count : 2 * count], blocks[2 * count :], plan.inputs.biases, strict=True)
-        firsts = torch.cat([_attend(query[:, :1], key, value, bias, dropout_rate) for query, key, value, bias in parts])
+        firsts = torch.cat([_attend(q[:, :1], k, v, bias, dropout_rate) for (q, k, v), bias in plan.blocks(qkv)])
         sequences = torch.searchsorted(plan.starts, self.output_tokens)
         return firsts.view(-1, *qkv.shape[2:]).index_select(0, plan.position_in_blocks[sequences])
 
