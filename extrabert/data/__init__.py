@@ -2,13 +2,14 @@
 
 from extrabert.data.datasets.glue_tasks import glue
 from extrabert.data.datasets.paper import cfimdb, quora, snli, snli_similarity, sst5, stsb
-from extrabert.data.example import Example
-from extrabert.data.reader import read
+from extrabert.data.example import Example, PartialLabels
+from extrabert.data.reader import read, read_tasks
 from extrabert.data.reading import Reading
 from extrabert.data.splits import Split, Splits
 
 __all__ = [
     "Example",
+    "PartialLabels",
     "Reading",
     "Split",
     "Splits",
@@ -16,6 +17,7 @@ __all__ = [
     "glue",
     "quora",
     "read",
+    "read_tasks",
     "snli",
     "snli_similarity",
     "sst5",

@@ -53,6 +53,23 @@ class Example:
         return self.text if self.text_pair is None else (self.text, self.text_pair)
 
 
+class PartialLabels(list[Any]):
+    """The labels that apply to a text, where some others are `unknown`. Those are neither learnt nor scored.
+
+    >>> labels = eb.data.PartialLabels(["late"], unknown=["broken"])
+    >>> eb.MultiLabel(["late", "broken"]).score([["late", "broken"]], [labels])["micro_f1"]
+    1.0
+    """
+
+    def __init__(self, labels: Iterable[Any] = (), unknown: Iterable[Any] = ()) -> None:
+        super().__init__(labels)
+        self.unknown = tuple(unknown)
+
+
+def unknown_labels(label: Any) -> tuple[Any, ...]:
+    return label.unknown if isinstance(label, PartialLabels) else ()
+
+
 Input = str | Sequence[str] | Example
 
 

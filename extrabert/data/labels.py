@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from extrabert.data.cells import as_text, normalise
-from extrabert.data.example import Example
+from extrabert.data.example import Example, PartialLabels
 from extrabert.errors import InputError, quote_list, quoted
 
-ENTITY_TAG = re.compile(r"O|[BIESLU]-.+|[BI]")
+ENTITY_TAG = re.compile(r"O|[BIMESLU]-.+|[BI]")
+LIST_MARKS = ",;|\n"
 _BOOLEANS = {"true": True, "false": False}
-MARKS = {"0": False, "1": True, **_BOOLEANS}
+_MARKS: dict[Any, bool] = {"0": False, "1": True, 0: False, 1: True, **_BOOLEANS}
 _NOT_AVAILABLE = re.compile(r"#?n[./]?a\.?|<na>|nan|null|\?+|--+|[\u2013\u2014]|#(div/0|value|ref|num|null)!|#name\?")
 
 
@@ -118,12 +119,18 @@ def match(
     return matched
 
 
+def as_mark(cell: Any) -> bool | None:
+    """Whether a 0 or 1, or a word for one, says that its label applies. None for anything else."""
+    spelling = as_text(cell)
+    return _MARKS.get(spelling if spelling in _MARKS else label_key(spelling))
+
+
 def are_multi_hot(rows: Collection[Collection[Any]], width: int | None = None) -> bool:
     """Whether rows hold a 0 or 1 for each label, and are not lists of the labels 0 and 1.
 
     They do if some row repeats a mark, or if every row is `width` long.
     """
-    if not all(normalise(as_text(mark)) in MARKS for row in rows for mark in row):
+    if not all(as_mark(mark) is not None for row in rows for mark in row):
         return False
     return any(len(set(row)) < len(row) for row in rows) or all(len(row) == width for row in rows)
 
@@ -156,6 +163,8 @@ def match_spellings(examples: Iterable[Example], like: Iterable[Example]) -> lis
         labels = [new.get(label, label) for label in classes_of(example)]
         if labels == classes_of(example):
             return example
+        if isinstance(example.label, PartialLabels):
+            labels = PartialLabels(labels, [new.get(label, label) for label in example.label.unknown])
         return replace(example, label=labels if isinstance(example.label, list) else labels[0])
 
     return list(map(changed, examples)) if new else examples
@@ -174,12 +183,14 @@ def _spellings(examples: Iterable[Example]) -> dict[Any, list[Any]]:
     return found
 
 
-def joined(spellings: Collection[str]) -> str | None:
-    """A spelling such as "a, b" in a column where "a" and "b" also stand alone, if most that have a comma are so."""
-    parts = {spelling: [part.strip() for part in re.split("[,;|]", spelling)] for spelling in spellings}
+def joined(spellings: Collection[str]) -> list[str]:
+    """The spellings such as "a, b", if most of them hold several labels that also stand alone."""
+    parts = {spelling: [part.strip() for part in re.split(f"[{LIST_MARKS}]", spelling)] for spelling in spellings}
     several = [spelling for spelling in spellings if len(parts[spelling]) > 1]
-    known = [spelling for spelling in several if all(part in spellings for part in parts[spelling])]
-    return known[0] if len(known) > 0.9 * len(several) else None
+    alone = set(map(_plain, spellings))
+    # "Paris, France" and "Lyon, France" share a part too, but none of their parts stands alone.
+    known = [spelling for spelling in several if sum(_plain(part) in alone for part in parts[spelling]) > 1]
+    return known if len(known) > len(several) / 2 else []
 
 
 def _plain(spelling: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from extrabert.data.example import Example
 from extrabert.data.labels import classes_of, label_key, match_spellings
-from extrabert.data.reading import Reading
+from extrabert.data.reading import ColumnNames, Reading
 
 
 class Split(Sequence[Example]):
@@ -25,7 +25,7 @@ class Split(Sequence[Example]):
         examples: Iterable[Example] = (),
         skipped: int = 0,
         notes: Iterable[str] = (),
-        columns: Mapping[str, str] | None = None,
+        columns: ColumnNames | None = None,
         task: Mapping[str, Any] | None = None,
         *,
         reading: Reading | None = None,
@@ -37,7 +37,7 @@ class Split(Sequence[Example]):
         self.reading = reading or Reading(dict(columns or {}))
 
     @property
-    def columns(self) -> Mapping[str, str]:
+    def columns(self) -> ColumnNames:
         return self.reading.columns
 
     def __len__(self) -> int:

@@ -50,9 +50,11 @@ def test_another_column_of_conll_and_one_without_tags(tmp_path):
     ]
 
 
-def test_a_word_without_its_tag_names_the_line(tmp_path):
-    with pytest.raises(eb.InputError, match=r"a.conll, line 4: 2 field\(s\)"):
-        read(saved(tmp_path, "a.conll", CONLL.replace("SYM O", "SYM")))
+def test_a_word_without_its_tag_is_kept_and_counted(tmp_path):
+    examples = read(saved(tmp_path, "a.conll", CONLL.replace("#tag NN O", "#tag NN")))
+    assert [tag for example in examples for tag in example.label].count(None) == 1
+    assert [e.words for e in examples] == [e.words for e in read(saved(tmp_path, "b.conll", CONLL))]
+    assert "1 line(s) lack the usual 3 fields, first line 5" in examples.notes[0]
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".parquet", None])
@@ -106,9 +108,19 @@ def test_several_labels(name, text, options, tmp_path):
     assert [e.label for e in read(saved(tmp_path, name, text), **options)] == [["red", "blue"], [], ["red"], ["red"]]
 
 
-def test_joined_labels_that_are_read_as_one_are_pointed_out(tmp_path):
-    notes = read(saved(tmp_path, "a.csv", "text,label\nx,red|blue\ny,red\nz,blue\n")).notes
-    assert "took 'red|blue' as one label" in notes[0]
+def test_joined_labels_are_lists_unless_they_are_rare(tmp_path):
+    rows = "text,label\nx,red|blue\ny,red\nz,blue\nw,\n"
+    lists = read(saved(tmp_path, "a.csv", rows))
+    assert [example.label for example in lists] == [["red", "blue"], ["red"], ["blue"], []]
+    assert lists.reading.label_separator == "|" and "as several labels" in lists.notes[0]
+    assert read(tmp_path / "a.csv", label_separator="")[0].label == "red|blue"
+    assert "took 'red|blue' as one label" in read(saved(tmp_path, "b.csv", rows + "y,red\n" * 30)).notes[1]
+
+
+@pytest.mark.parametrize("labels", [["1,5", "1", "5", "2,5", "2"], ["Paris, France", "Lyon, France", "France"]])
+def test_commas_that_list_nothing(labels):
+    examples = read([{"text": f"text {at}", "label": label} for at, label in enumerate(labels)])
+    assert not any(isinstance(example.label, list) for example in examples)
 
 
 @pytest.mark.parametrize(
@@ -277,7 +289,7 @@ def test_the_hubs_questions_saved_as_csv(tmp_path):
     pd.DataFrame({"question": "Where?", "context": passage, "answers": answers}).to_parquet(tmp_path / "a.parquet")
     pd.read_parquet(tmp_path / "a.parquet").to_csv(tmp_path / "a.csv")
     examples = read(tmp_path / "a.csv")
-    assert [example.label for example in examples] == answers
+    assert [example.label["text"] for example in examples] == [["Paris"], []]
     [(start, end)] = eb.QuestionAnswering()._places(examples[0])
     assert examples[0].text_pair[start:end] == "Paris"
 

@@ -11,7 +11,7 @@ from extrabert.data.formats.opening import open_table
 from extrabert.data.splits import Split, Splits
 from extrabert.data.tables.columns import Column, choose_columns, layout_for
 from extrabert.data.tables.examples import examples_of
-from extrabert.data.tables.label_columns import LabelOptions
+from extrabert.data.tables.label_forms.base import LabelOptions
 from extrabert.errors import InputError, NotFoundError, quote_list, quoted
 
 Folder = str | Path | None
@@ -80,7 +80,9 @@ def _read(path: Path, columns: tuple[Column | None, ...]) -> Split:
     text, text_pair, label = (*columns, None, None, None)[:3]
     # Some rows of the original STS Benchmark end in extra fields that name their source.
     with open_table(path, layout_for(text, long_rows=isinstance(text, int))) as table:
-        return examples_of(table, choose_columns(table, text, text_pair, label, None), LabelOptions(missing=["-", -1]))
+        found = choose_columns(table, text, text_pair, label, None)
+        examples, _, _ = examples_of(table, found, LabelOptions(missing=["-", -1], separator=""))
+        return examples
 
 
 def relabelled(examples: Sequence[Example], label_of: Callable[[Example], Any]) -> Split:

@@ -65,6 +65,7 @@ def _rows(name: str, lines: Iterable[str], separator: str, quoted: bool, unsure:
             cause = f"a field is longer than {limits.FIELD_CHARACTERS:,} characters. Shorten it, or close its quote."
         else:
             cause = 'a quote is not closed where its field ends. Close it, and write a quote inside a text as "".'
+            cause += ' A backslash does not escape one: replace each \\" with "".' * ('\\"' in "".join(source))
         raise InputError(f"{name}, line {line}: {cause}") from error
 
 

@@ -22,4 +22,4 @@ def read_documents(name: str, lines: Iterable[str]) -> Table:
         if document := text[start:end].strip():
             rows.append((line, [document]))
         line, start = line + text.count("\n", start, following), following
-    return Table(name, ["text"], iter(rows), roles={"text": "text"}, task={"kind": "masked_lm"})
+    return Table(name, ["text"], iter(rows), roles={"text": "text"}, is_one_task=True, task={"kind": "masked_lm"})

@@ -10,7 +10,7 @@ from extrabert.data import limits
 from extrabert.data.example import is_words
 from extrabert.data.formats.squad import is_squad, questions_of
 from extrabert.data.tables.header import Layout
-from extrabert.data.tables.table import Table, WrittenNumber, from_records
+from extrabert.data.tables.table import LAYOUTS_READ, Table, WrittenNumber, from_records
 from extrabert.errors import InputError, require
 
 _VALUE_START = re.compile(r"[^\s,]")
@@ -111,5 +111,8 @@ def records_of(name: str, document: Any) -> list[Any]:
         return [document]
     columns = {key: dict(enumerate(part)) if isinstance(part, list) else part for key, part in document.items()}
     rows = next(iter(columns.values())).keys()
-    require(all(column.keys() == rows for column in columns.values()), f"{name}: its columns differ in length.")
+    require(
+        all(column.keys() == rows for column in columns.values()),
+        f"{name}: its columns differ in length. {LAYOUTS_READ}",
+    )
     return [{key: column[row] for key, column in columns.items()} for row in rows]

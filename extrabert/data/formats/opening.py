@@ -1,4 +1,4 @@
-"""Open a file, a pipe or a table in memory. `_from_file` and `_from_text` choose the format's reader."""
+"""Open a file, a folder, a pipe or a table in memory. `_from_file` and `_from_text` choose the format's reader."""
 
 import codecs
 import gzip
@@ -6,33 +6,34 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-import chardet
-
 from extrabert.data import limits
+from extrabert.data.formats import archives
+from extrabert.data.formats.class_folders import read_class_folders
 from extrabert.data.formats.conll import looks_like_conll, looks_like_conllu, read_conll, read_conllu
 from extrabert.data.formats.delimited import Lines, read_delimited
 from extrabert.data.formats.documents import read_documents
-from extrabert.data.formats.json_records import read_json, records_of
+from extrabert.data.formats.fasttext import looks_like_fasttext, read_fasttext
+from extrabert.data.formats.frames import read_frame
+from extrabert.data.formats.json_records import read_json
 from extrabert.data.formats.parquet import read_parquet
-from extrabert.data.formats.workbook import read_workbook
+from extrabert.data.formats.text import checked_lines, decoded, detect_encoding
+from extrabert.data.formats.workbook import is_workbook, read_workbook
+from extrabert.data.reshaping import label_studio, word_rows
 from extrabert.data.tables.header import Layout
-from extrabert.data.tables.table import SAMPLE_ROWS, Table, from_records
-from extrabert.errors import InputError, NotFoundError, require
+from extrabert.data.tables.table import LAYOUTS_READ, SAMPLE_ROWS, Table
+from extrabert.errors import InputError, NotFoundError, quote_list, require
 
 _PIPE_PREVIEW_LINES = 1000
-# Without a list, detection takes some of these for rarer encodings that it also knows.
-_ENCODINGS = [
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "cp874", "cp932", "cp949", "gb18030", "big5"),
-    *(f"cp{number}" for number in range(1250, 1258)),
-]
+_INSIDE = " > "
 _PARQUET, _ZIP, _GZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
+_TABLE_NAME = re.compile(r".*\.(csv|tsv|jsonl?|ndjson|parquet|xls[xmb]?|ods|conllu?|bio|iob)(\.gz)?", re.I)
 
 
 @contextmanager
@@ -43,7 +44,17 @@ def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: 
             "".encode(encoding)
         except (LookupError, TypeError) as error:
             raise InputError(f"Unknown encoding {encoding!r}. Give a name like 'utf-8' or 'shift_jis'.") from error
-    if isinstance(source, str | os.PathLike):
+    with _open(source, layout, encoding, sheet) as table:
+        yield word_rows.as_sentences(label_studio.flattened(table))
+
+
+@contextmanager
+def _open(source: Any, layout: Layout, encoding: str | None, sheet: str | None) -> Iterator[Table]:
+    if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
+        if (table := read_class_folders(str(folder), archives.in_folder(folder), encoding)) is None:
+            raise NotFoundError(f"{folder} is a folder, but has no folder of text files for each class. Give a file.")
+        yield table
+    elif isinstance(source, str | os.PathLike):
         path = _existing_file(source)
         with path.open("rb") as file:
             if path.is_file():
@@ -56,13 +67,13 @@ def open_table(source: Any, layout: Layout, encoding: str | None = None, sheet: 
     elif isinstance(source, io.IOBase):
         yield _from_pipe(source, layout, encoding)
     else:
-        yield from_records("the table", enumerate(_records(source)), "row")
+        yield read_frame(source)
 
 
 def read_text(source: str | Path) -> str:
     """A small file's text, decoded as a table's is."""
     path = _existing_file(source)
-    return path.read_text(_detect_encoding(path.read_bytes())).removeprefix("\ufeff")
+    return path.read_text(detect_encoding(path.read_bytes())).removeprefix("\ufeff")
 
 
 def _existing_file(source: Any) -> Path:
@@ -79,21 +90,23 @@ def _from_file(
     file.seek(0)
     if magic == _PARQUET:
         return read_parquet(name, file)
-    if magic == _ZIP:
+    if magic == _OLD_EXCEL or (magic == _ZIP and is_workbook(file)):
         return read_workbook(name, file, layout, sheet)
-    require(magic != _OLD_EXCEL, f"{name} is an old or password-protected workbook. Save it as plain .xlsx or CSV.")
     is_gzip, encoding_given = magic.startswith(_GZIP), encoding is not None
     if is_gzip:
         _check_unpacks(name, file)
+    if magic == _ZIP or archives.is_tar((gzip.GzipFile(fileobj=file) if is_gzip else file).read(512)):
+        return _from_archive(name, file, layout, encoding, sheet)
+    file.seek(0)
     if encoding is None:
-        encoding = _detect_encoding((gzip.GzipFile(fileobj=file) if is_gzip else file).read())
+        encoding = detect_encoding((gzip.GzipFile(fileobj=file) if is_gzip else file).read())
     is_code_page = not (encoding_given or encoding.startswith(("ascii", "utf")))
     if is_code_page:
         encoding = layout.earlier.encoding or encoding
 
     def lines() -> Iterator[str]:
         with reopen() as stream:
-            yield from _decoded(name, gzip.GzipFile(fileobj=stream) if is_gzip else stream, encoding)
+            yield from decoded(name, gzip.GzipFile(fileobj=stream) if is_gzip else stream, encoding)
 
     table = _from_text(name, lines(), lines, layout)
     table.from_spreadsheet = magic.startswith(codecs.BOM_UTF8) or codecs.lookup(encoding).name not in ("ascii", "utf-8")
@@ -102,21 +115,25 @@ def _from_file(
     return table
 
 
+def _from_archive(name: str, file: IO[bytes], layout: Layout, encoding: str | None, sheet: str | None) -> Table:
+    require(name.count(_INSIDE) < 2, f"{name} is packed several times over. Unpack it, and give what is in it.")
+    members = archives.in_archive(name, file)
+    if table := read_class_folders(name, members, encoding):
+        return table
+    tables = [path for path in members if _TABLE_NAME.fullmatch(path.name)]
+    tables = tables or [path for path in members if not re.match("readme|licen[cs]e", path.name, re.I)]
+    require(tables, f"{name} holds no data. {LAYOUTS_READ}")
+    require(len(tables) == 1, f"{name} holds several files: {quote_list(map(str, tables))}. Unpack it, and give one.")
+    reopen = partial(io.BytesIO, members[tables[0]]())
+    return _from_file(f"{name}{_INSIDE}{tables[0]}", reopen(), reopen, layout, encoding, sheet)
+
+
 def _from_pipe(stream: Any, layout: Layout, encoding: str | None) -> Table:
     """A pipe can be read only once, so its encoding is UTF-8 unless told, and its first lines decide the format."""
     name = "the input"
-    lines = _checked_lines(name, stream) if isinstance(stream, io.TextIOBase) else _decoded(name, stream, encoding)
+    lines = checked_lines(name, stream) if isinstance(stream, io.TextIOBase) else decoded(name, stream, encoding)
     head = list(islice(lines, _PIPE_PREVIEW_LINES))
     return _from_text(name, chain(head, lines), lambda: head, layout)
-
-
-def _decoded(name: str, stream: Any, encoding: str | None) -> Iterator[str]:
-    text = io.TextIOWrapper(stream, encoding or "utf-8", errors="surrogateescape")
-    try:
-        yield from _checked_lines(name, text)
-    finally:
-        if not text.closed:
-            text.detach()  # The stream is the caller's to close.
 
 
 def _from_text(name: str, lines: Iterable[str], preview: Lines, layout: Layout) -> Table:
@@ -137,6 +154,8 @@ def _format_of(name: str, head: list[str], layout: Layout) -> str | None:
         return "conllu"
     if suffix in (".conll", ".bio", ".iob") or (not layout.by_position and looks_like_conll(head)):
         return "conll"
+    if not layout.by_position and looks_like_fasttext(head):
+        return "fasttext"
     # A command's format applies to all its files, so it is ignored where the extension shows another.
     if layout.format and suffix != ".csv" and (suffix, layout.format) != (".tsv", "documents"):
         return layout.format
@@ -158,32 +177,13 @@ def _read_lines(name: str, lines: Iterable[str]) -> Table:
     return Table(name, ["text"], ((number, [line.rstrip("\n")]) for number, line in enumerate(lines, 1)))
 
 
-_READERS = {"conll": read_conll, "conllu": read_conllu, "documents": read_documents, "lines": _read_lines}
-
-
-def _checked_lines(name: str, text: Any) -> Iterator[str]:
-    try:
-        for number, line in enumerate(text, 1):
-            if "\0" in line:
-                raise InputError(
-                    f"{name}, line {number}: NUL bytes. Remove them or, if this is UTF-16 without a byte order mark, "
-                    "read it with encoding='utf-16-le'."
-                )
-            if not line.isascii() and re.search("[\udc80-\udcff]", line):
-                raise InputError(f"{name}, line {number}: {_WRONG_ENCODING}")
-            yield line.removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise InputError(f"{name}: {_WRONG_ENCODING}") from error
-
-
-_WRONG_ENCODING = (
-    "the bytes are not text in the expected encoding. Name the right one with encoding=, or save as UTF-8."
-)
-
-
-def _detect_encoding(data: bytes) -> str:
-    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS, compat_names=False)
-    return found["encoding"] or "utf-8"
+_READERS = {
+    "conll": read_conll,
+    "conllu": read_conllu,
+    "documents": read_documents,
+    "fasttext": read_fasttext,
+    "lines": _read_lines,
+}
 
 
 def _check_unpacks(name: str, file: IO[bytes]) -> None:
@@ -195,20 +195,3 @@ def _check_unpacks(name: str, file: IO[bytes]) -> None:
         file.seek(0)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{name} is a damaged gzip file ({error}). Pack or download it again.") from error
-
-
-def _records(source: Any) -> Iterable[Any]:
-    """Rows of pandas, polars, Arrow and `datasets` tables, known by their methods so that none is imported."""
-    if hasattr(source, "notna") and hasattr(source, "columns"):
-        require(source.columns.is_unique, "The table has two columns of the same name. Rename one.")
-        return source.astype(object).where(source.notna(), None).to_dict("records")
-    if isinstance(source, dict) and all(isinstance(column, list) for column in source.values()):
-        return records_of("the table", source)
-    for method in ("to_dicts", "to_pylist"):
-        if hasattr(source, method):
-            return getattr(source, method)()
-    require(
-        not isinstance(source, Mapping) and (isinstance(source, Iterable) or hasattr(source, "__getitem__")),
-        f"Cannot read a {type(source).__name__}. Give a path, a DataFrame, one split of a data set or a list of dicts.",
-    )
-    return source

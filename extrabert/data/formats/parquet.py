@@ -15,7 +15,9 @@ def read_parquet(name: str, file: IO[bytes]) -> Table:
     import pyarrow  # Slow to import, and only this format needs it.
     import pyarrow.parquet
 
-    header: list[str] = []  # `rows` fills it, as `Table` takes its sample.
+    # `rows` fills these, as `Table` takes its sample.
+    header: list[str] = []
+    types: list[Any] = []
 
     def rows() -> Iterator[tuple[Any, ...]]:
         try:
@@ -25,12 +27,13 @@ def read_parquet(name: str, file: IO[bytes]) -> Table:
                 require(size <= most, limits.too_large(name, most))
             parquet = pyarrow.parquet.ParquetFile(file)
             header.extend(parquet.schema_arrow.names)
+            types.extend(parquet.schema_arrow.types)
             for batch in parquet.iter_batches(batch_size=_ROWS_IN_A_BATCH):
                 yield from zip(*map(_values, batch.columns), strict=True)
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{name} is not a whole Parquet file ({error}). Save or download it again.") from error
 
-    return Table(name, header, enumerate(map(list, rows()), 1), "row")
+    return Table(name, header, enumerate(map(list, rows()), 1), "row", types=types)
 
 
 def _unpacked_sizes(file: IO[bytes], most: int) -> Iterator[int]:

@@ -1,11 +1,11 @@
-"""Excel workbooks."""
+"""Workbooks: xlsx, xlsb, xls and ods."""
 
 import re
 import zipfile
 from itertools import islice
 from typing import IO, Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
 from extrabert.data import limits
 from extrabert.data.tables.header import TITLE_ROWS, Layout, from_grid
@@ -16,17 +16,32 @@ from extrabert.errors import InputError, quote_list, require, require_choice
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\b[^>]*? r=["']([A-Z]{1,3})(\d{1,9})["'][^>]*(?<!/)>""")
 
 
+def is_workbook(file: IO[bytes]) -> bool:
+    """For a zip file. A damaged one is taken for a workbook, which most of them are."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return not {"[Content_Types].xml", "content.xml"}.isdisjoint(archive.namelist())
+    except zipfile.BadZipFile:
+        return True
+    finally:
+        file.seek(0)
+
+
 def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None) -> Table:
     """Read `sheet`; by default the only one with content, or the only one that has the text column."""
     try:
-        _check_size(name, file)
+        if zipfile.is_zipfile(file):
+            _check_size(name, file)
+        file.seek(0)
         workbook = CalamineWorkbook.from_filelike(file)
         if sheet is not None:
             require_choice(f"sheet of {name}:", sheet, workbook.sheet_names)
         titles = workbook.sheet_names if sheet is None else [sheet]
-        grids = {title: _cells(workbook.get_sheet_by_name(title, load_merged_cells=True)) for title in titles}
+        grids = {title: _cells(workbook, title) for title in titles}
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(f"{name} is not a readable workbook ({error}). Save it again as .xlsx or CSV.") from error
+        raise InputError(
+            f"{name} is not a readable workbook ({error}). Save it as CSV, or as xlsx with no password."
+        ) from error
 
     filled = [title for title, grid in grids.items() if grid] or titles[:1]
     likely = [title for title in filled if any(map(layout.is_header, islice(grids[title], TITLE_ROWS)))] or filled
@@ -41,8 +56,12 @@ def read_workbook(name: str, file: IO[bytes], layout: Layout, sheet: str | None)
     return table
 
 
-def _cells(sheet: Any) -> list[list[Any]]:
+def _cells(workbook: CalamineWorkbook, title: str) -> list[list[Any]]:
     """A cell that is merged down over several rows, as a label often is, belongs to each of them."""
+    try:
+        sheet = workbook.get_sheet_by_name(title, load_merged_cells=True)
+    except MergedCellsNotSupported:  # In ods, only the first of those rows has the value.
+        return workbook.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
     grid = sheet.to_python(skip_empty_area=False)
     for (top, column), (bottom, last_column) in sheet.merged_cell_ranges or ():
         if column == last_column:
@@ -65,7 +84,6 @@ def _check_size(name: str, file: IO[bytes]) -> None:
                 f"{name} has a sheet of {filled:,} filled cells that reaches to cell {last_column.decode()}{last_row}. "
                 "Delete the stray cells that lie far from the table, or save the table as CSV.",
             )
-    file.seek(0)
 
 
 def _extent(sheet: IO[bytes]) -> tuple[int, bytes, int]:

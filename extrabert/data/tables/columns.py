@@ -1,52 +1,54 @@
-"""Which columns of a table hold the texts, the label and the id."""
+"""Which columns of a table hold the texts, the labels and the id."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import mean
 from typing import Any, Literal
 
 from extrabert.data import limits
 from extrabert.data.cells import alphanumeric, as_text, is_list, normalise
-from extrabert.data.reading import Reading
-from extrabert.data.tables.column_names import (
-    ID_ENDING,
-    IDS,
-    LABELS,
-    PAIRS,
-    ROW_NUMBERS,
-    SURE_LABELS,
-    TEXTS,
-    usual_roles,
-)
+from extrabert.data.reading import ColumnNames, Reading
+from extrabert.data.tables import guessing
+from extrabert.data.tables.column_names import IDS, LABELS, PAIRS, SURE_LABELS, TEXTS, usual_roles
 from extrabert.data.tables.header import FORMATS, Layout
 from extrabert.data.tables.literals import are_lists, parse_literal
 from extrabert.data.tables.table import Table
 from extrabert.errors import InputError, quote_list, quoted, require, require_choice
 
 Column = str | int
+"""A name, or a position from 0."""
+OneOrMore = Column | Sequence[Column]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a row."""
+    """Positions in a row. Several for `text` are joined, and several for `label` each hold a 0 or 1."""
 
-    text: int
+    text: tuple[int, ...]
     text_pair: int | None
-    label: int | None
+    label: tuple[int, ...]
     id: int | None
+    split: int | None = None
     has_words: bool = False
     """Each text is a list of words."""
 
-    def names(self, table: Table) -> dict[str, str]:
+    def names(self, table: Table) -> dict[str, str | tuple[str, ...]]:
         """By role. A file without a header has none."""
-        roles = {"text": self.text, "text_pair": self.text_pair, "label": self.label, "id": self.id}
-        return {role: table.header[at] for role, at in roles.items() if at is not None and table.header}
+        roles = {"text": self.text, "text_pair": [self.text_pair], "label": self.label, "id": [self.id]}
+        names = {
+            role: tuple(table.header[at] for at in roles[role] if table.header and at is not None) for role in roles
+        }
+        return {role: own[0] if len(own) == 1 else own for role, own in names.items() if own}
+
+    def plain_name(self, table: Table, role: str) -> str:
+        return alphanumeric(str(self.names(table).get(role, "")))
 
     def texts(self, table: Table, number: int, cells: list[Any], keep_spaces: tuple[bool, bool]) -> tuple[Any, Any]:
         """A row's text or list of words, and its second text or None. Character offsets need their spaces kept."""
-        text = parse_literal(cells[self.text]) if self.has_words else cells[self.text]
-        if self.has_words and is_list(text):
+        text = parse_literal(cells[self.text[0]]) if self.has_words else cells[self.text[0]]
+        if len(self.text) > 1:
+            text = join_texts([_text_cell(table, number, cells[at], keep_spaces=False) for at in self.text])
+        elif self.has_words and is_list(text):
             if any(map(is_list, text)):
                 raise InputError(f"{table.place(number)}: the text is nested. Give a flat list of words.")
             text = [str(word) if isinstance(word, str) else as_text(word) for word in text]
@@ -57,8 +59,17 @@ class Columns:
         return text, _text_cell(table, number, cells[self.text_pair], keep_spaces[1])
 
 
+def join_texts(texts: Sequence[str]) -> str:
+    return "\n".join(filter(None, texts))
+
+
+def as_several(columns: OneOrMore) -> Sequence[Column]:
+    """A DataFrame's `columns` count as a list."""
+    return list(columns) if is_list(columns) else [columns]  # type: ignore[arg-type, list-item]
+
+
 def layout_for(
-    text: Column | None,
+    text: OneOrMore | None,
     *,
     like: Collection[Reading] = (),
     long_rows: bool = False,
@@ -66,7 +77,8 @@ def layout_for(
     may_be_prose: bool = False,
 ) -> Layout:
     """`like` says how related files were read. Their names for the text show a header too."""
-    known = {alphanumeric(reading.columns.get("text", "")) for reading in like} - {""}
+    known = {alphanumeric(name) for reading in like for name in reading.names("text")} - {""}
+    text = None if text is None else next(iter(as_several(text)), None)
     if format is not None:
         require_choice("format", format, FORMATS)
 
@@ -92,124 +104,114 @@ def layout_for(
 
 def choose_columns(
     table: Table,
-    text: Column | None,
+    text: OneOrMore | None,
     text_pair: Column | None,
-    label: Column | Literal[False] | None,
+    label: OneOrMore | Literal[False] | None,
     id: Column | None,
-    like: Mapping[str, str] | None = None,
+    like: ColumnNames | None = None,
+    split: Column | Literal[False] | None = False,
 ) -> Columns:
-    """Look up the columns that are given, and find the obvious ones for the rest. `label=False` wants none.
+    """Look up the columns that are given, and find the obvious ones for the rest. False wants none.
 
     `like` names the columns of a related file. Where this one has them too, they overrule any guess.
     """
     require(table.sample, f"{table.name} has a header but no rows. Give a file with at least one example.")
-    known = {role: name for role, name in (like or {}).items() if alphanumeric(name) in map(alphanumeric, table.header)}
-    has_related_texts = "text" in known and ("text_pair" in known) == ("text_pair" in (like or {}))
-    if text is None and text_pair is None and has_related_texts:
-        text, text_pair = known["text"], known.get("text_pair")
-    label = known.get("label") if label is None else label
-    asked = None if label is None or label is False else _position(table, "label", label)
+    related = Reading(like or {})
+    has_related_pair = bool(_shared(table, related, "text_pair")) == ("text_pair" in related.columns)
+    if text is None and text_pair is None and has_related_pair and (text := _shared(table, related, "text")):
+        text_pair = next(iter(related.names("text_pair")), None)
+    label = _shared(table, related, "label") if label is None else label
+    asked = None if label is None or label is False else _positions(table, "label", label)[0]
     usual = table.roles or usual_roles(table, asked, labelled=label is not False)
-    if text is None and text_pair is None and usual:
+    if text is None and text_pair is None and "text" in usual:
         text, text_pair = usual["text"], usual.get("text_pair")
-    if label is None and text == usual.get("text"):
-        label = usual.get("label", False if table.roles else None)
-    given = {"text": text, "text_pair": text_pair, "label": None if label is False else label, "id": id}
-    found = {role: _position(table, role, column) for role, column in given.items() if column is not None}
-    require(len(set(found.values())) == len(found), f"{table.name}: one column is given for two roles. Check them.")
-    free = {at: alphanumeric(name) for at, name in enumerate(table.header) if at not in found.values()}
+    label_is_guessed = label is None
+    if label is None and (text is None or as_several(text) == [usual.get("text")]):
+        label = usual.get("label", False if table.is_one_task else None)
+    given = {"text": text, "text_pair": text_pair, "label": label, "id": id, "split": split}
+    named = {role: columns for role, columns in given.items() if columns is not None and columns is not False}
+    found = {role: _positions(table, role, columns) for role, columns in named.items()}
+    _require_one_role_each(table, [at for positions in found.values() for at in positions])
 
+    def free() -> dict[int, str]:
+        taken = {at for positions in found.values() for at in positions}
+        return {at: alphanumeric(name) for at, name in enumerate(table.header) if at not in taken}
+
+    if "split" not in found:
+        found["split"] = guessing.split_column(table, free())
     if text is None:
-        texts = _obvious_texts(table, free, pair_allowed=text_pair is None, has_header=isinstance(label, str))
-        found |= dict(zip(("text", "text_pair"), texts, strict=False))
-    free = {at: name for at, name in free.items() if at not in found.values()}
-    if id is None and len(ids := _named(free, IDS)) == 1:
-        found["id"] = ids[0]
+        has_header = "label" in named and isinstance(as_several(named["label"])[0], str)
+        texts = guessing.texts(table, free(), pair_allowed=text_pair is None, has_header=has_header)
+        found |= {role: (at,) for role, at in zip(("text", "text_pair"), texts, strict=False)}
+    if id is None and len(ids := guessing.named(free(), IDS)) == 1:
+        found["id"] = (ids[0],)
     if label is None:
-        labels = _label_candidates(table, free)
-        if len(labels) == 1:
-            found["label"] = labels[0]
-        elif labels and (text is None or _named(free, LABELS)):
-            raise _unclear(table, "label", "Name it with label=.")
-    if "label" in found and table.header and re.fullmatch(IDS, alphanumeric(name := table.header[found["label"]])):
-        values = _values(table, found["label"])
-        require(len(set(values)) < len(values), f"{table.name}: {name!r} holds ids. Name the labels with label=.")
-    has_words = are_lists(table.filled(found["text"]))
-    columns = Columns(found["text"], found.get("text_pair"), found.get("label"), found.get("id"), has_words)
+        found["label"] = guessing.labels(table, free(), text_is_named=text is not None)
+    if label_is_guessed and not table.is_one_task:
+        guessing.note_other_labels(table, found.get("label", ()), free())
+    for at in found.get("label", ()):
+        guessing.refuse_ids(table, at)
+
+    [pair, id_column, split_column] = (next(iter(found.get(role, ())), None) for role in ("text_pair", "id", "split"))
+    has_words = len(found["text"]) == 1 and are_lists(table.filled(found["text"][0]))
+    if split is False and split_column is not None:
+        if label is not False:
+            guessing.note_unused_split(table, split_column)
+        split_column = None
+    columns = Columns(found["text"], pair, found.get("label", ()), id_column, split_column, has_words)
     guessed = {role: name for role, name in columns.names(table).items() if role != "id" and given[role] is None}
-    unread = [table.header[at] for at in free if at not in found.values() and text is None and _is_prose(table, at)]
+    unread = [table.header[at] for at in free() if text is None and guessing.is_prose(table, at)]
     if unread or any(role != name for role, name in guessed.items()):
-        took = ", ".join(f"{name!r} as {role}" for role, name in guessed.items())
+        took = ", ".join(f"{quote_list(as_several(name))} as {role}" for role, name in guessed.items())
         table.note(f"took {took}{f', and did not read {quote_list(unread)}' if unread else ''}.")
     return columns
 
 
+def _shared(table: Table, related: Reading, role: str) -> tuple[str, ...] | None:
+    """The related file's columns for a role, if this one has them. With only some, answers would quietly be worse."""
+    names, header = related.names(role), set(map(alphanumeric, table.header))
+    lacking = [name for name in names if alphanumeric(name) not in header]
+    require(
+        len(lacking) in (0, len(names)),
+        f"{table.name} lacks {quote_list(lacking)}{table.in_header}, but the {role} was read from {quote_list(names)}. "
+        f"Add that, or name this file's own with {role}=.",
+    )
+    return names if names and not lacking else None
+
+
+def _positions(table: Table, role: str, columns: OneOrMore) -> tuple[int, ...]:
+    several = as_several(columns)
+    is_valid = len(several) == 1 or (several and role in ("text", "label"))
+    require(is_valid, f"{role}= takes a column's name or position, not {quoted(columns)}.")
+    return tuple(_position(table, role, column) for column in several)
+
+
 def _position(table: Table, role: str, column: Column) -> int:
     require(isinstance(column, str | int), f"{role}= takes a column's name or position, not {quoted(column)}.")
-    if isinstance(column, int):
+    if isinstance(column, int) and (0 <= column < table.width or str(column) not in table.header):
         require(0 <= column < table.width, f"{table.name} has columns 0 to {table.width - 1}, so no {role}={column}.")
         return column
     for same in (str.strip, normalise, alphanumeric):
-        matches = [at for at, name in enumerate(table.header) if same(name) == same(column)]
-        require(len(matches) < 2, f"{table.name} has {len(matches)} columns called {column!r}. Rename all but one.")
+        matches = [at for at, name in enumerate(table.header) if same(name) == same(str(column))]
+        require(
+            len(matches) < 2,
+            f"{table.name} has {len(matches)} columns called {column!r}{table.in_header}. Rename all but one.",
+        )
         if matches:
             return matches[0]
     raise InputError(
-        f"{table.name} has no column {column!r} for {role}=. Its columns are: {quote_list(table.header, 50)}. "
-        "In a file without a header, give positions, as in text=0, label=1."
+        f"{table.name} has no column {column!r}{table.in_header} for {role}=. Its columns are: "
+        f"{quote_list(table.header, 50)}. In a file without a header, give positions, as in text=0, label=1."
     )
 
 
-def _obvious_texts(table: Table, free: dict[int, str], *, pair_allowed: bool, has_header: bool) -> list[int]:
-    for first, second in PAIRS if pair_allowed else ():
-        if len(pair := _named(free, first) + _named(free, second)) == 2 and free[pair[0]] != free[pair[1]]:
-            return pair
-    named = _named(free, "text") or _named(free, TEXTS)
-    candidates = [at for at in named if free[at] == "text" or _is_prose(table, at) or not _is_value(table, at)]
-    if not candidates:
-        # With no usual name to go by, the first row could as well be data, and would be lost as a header.
-        doubtful = table.has_title or (table.width == 1 and table.unit == "line" and not table.is_json)
+def _require_one_role_each(table: Table, positions: list[int]) -> None:
+    for at in positions:
         require(
-            (has_header or not doubtful) and not any(_is_value(table, at) for at in free),
-            f"{table.name} may have no header: its table starts with {quote_list(table.header)}. If that is the "
-            f"header, name the texts with text=. If not, give positions, as in text=0{', label=1' * (table.width > 1)}"
-            ". For plain text to learn a language from, give format='documents'.",
+            positions.count(at) == 1,
+            f"{table.name}: the column {table.name_of(at)!r}{table.in_header} is given twice, or for two roles. "
+            "Give it once.",
         )
-        candidates = [at for at in free if _is_prose(table, at)]
-    if len(candidates) != 1:
-        raise _unclear(table, "text", "Name it with text=, and for pairs the second one with text_pair=.")
-    return candidates
-
-
-def _label_candidates(table: Table, free: dict[int, str]) -> list[int]:
-    others = [at for at in free if at not in _named(free, f"{IDS}|{ROW_NUMBERS}")]
-    others = [at for at in others if not re.search(ID_ENDING, normalise(table.header[at]))]
-    return _named(free, SURE_LABELS) or _named(free, LABELS) or others
-
-
-def _is_value(table: Table, at: int) -> bool:
-    """Whether a header cell looks like one more of its column's values."""
-    name = table.header[at]
-    repeated = name != "" and normalise(name) in map(normalise, _values(table, at))
-    return repeated or len(name.split()) > 4 or re.fullmatch(r"-?[\d.,]+", name) is not None
-
-
-def _is_prose(table: Table, at: int) -> bool:
-    values = _values(table, at)
-    return bool(values) and mean(len(value.split()) for value in values) >= 3 and len(set(values)) > len(values) / 2
-
-
-def _values(table: Table, at: int) -> list[str]:
-    return [text for _, cells in table.sample if (text := as_text(cells[at]))]
-
-
-def _named(free: dict[int, str], pattern: str) -> list[int]:
-    return [at for at, name in free.items() if re.fullmatch(pattern, name)]
-
-
-def _unclear(table: Table, role: str, remedy: str) -> InputError:
-    columns = quote_list(table.header, 50)
-    return InputError(f"{table.name}: it is unclear which column is the {role}: {columns}. {remedy}")
 
 
 def _text_cell(table: Table, number: int, cell: Any, keep_spaces: bool) -> str:

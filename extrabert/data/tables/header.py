@@ -9,8 +9,8 @@ from typing import Any
 
 from extrabert.data.cells import as_text, is_blank, normalise
 from extrabert.data.reading import Reading
-from extrabert.data.tables.table import SAMPLE_ROWS, NumberedRow, Table
-from extrabert.errors import InputError, require
+from extrabert.data.tables.table import LAYOUTS_READ, SAMPLE_ROWS, NumberedRow, Table
+from extrabert.errors import InputError, quote_list, require
 
 TITLE_ROWS = 30
 FORMATS = ("conll", "conllu", "documents", "lines")
@@ -49,7 +49,12 @@ def from_grid(name: str, grid: Iterator[NumberedRow], layout: Layout, separator:
     start = _first_table_row(first, layout)
     top_number, top = first[start]
     headed = not layout.by_position or layout.is_header(top)
-    notes = [f"{name}: skipped the title above {unit} {top_number}."] if start else []
+    notes = []
+    if start and headed and _are_data(first[:start], first[start:]):
+        notes.append(f"{name}: took {unit} {top_number} as the header, and the rows above it as data.")
+        first, start = [first[start], *first[:start], *first[start + 1 :]], 0
+    elif start:
+        notes.append(f"{name}: skipped the title above {unit} {top_number}.")
     if headed and layout.by_position:
         notes.append(f"{name}: took {unit} {top_number} as the header.")
 
@@ -61,22 +66,46 @@ def from_grid(name: str, grid: Iterator[NumberedRow], layout: Layout, separator:
     lengths = {len(top), *(length for length, count in Counter(map(len, body)).items() if count > 1)}
     header = [as_text(cell) for cell in top[:width]] if headed else []
 
+    # A text that a spreadsheet once split at its commas spills to the right. Only in the last column does that leave
+    # the other cells as they were.
+    words = [sum(len(as_text(cells[at]).split()) for cells in body if at < len(cells)) for at in range(width)]
+    may_spill = headed and words[-1] == max(words) >= 3 * len(body)
+
     def checked() -> Iterator[NumberedRow]:
+        spilled: list[NumberedRow] = []
         for number, cells in chain(first[start + headed :], filled):
             if len(cells) != width:
                 harmless = layout.long_rows or (len(cells) in lengths and _used_width(cells) <= width)
-                if len(cells) < width or not harmless:
+                if not harmless and may_spill and len(cells) == len(top):
+                    spilled.append((number, [as_text(cell) for cell in cells[width:] if not is_blank(cell)]))
+                elif len(cells) < width or not harmless:
                     raise InputError(
                         f"{name}, {unit} {number}: {len(cells)} field(s) where the table has {width}. Add the missing "
                         "fields, or put quotes around any text that holds the separator or a line break."
+                        + f" {LAYOUTS_READ}"
+                        * (not layout.by_position and not layout.is_header(top))
                     )
                 cells = cells[:width]
             if header and as_text(cells[0]) == header[0] and list(map(as_text, cells)) == header:
                 notes.append(f"{name}, {unit} {number}: skipped a repeat of the header.")
             else:
                 yield number, cells
+        if spilled:
+            notes.append(
+                f"{name}: did not read what {len(spilled):,} row(s) have in unnamed columns, first at {unit} "
+                f"{spilled[0][0]}: {quote_list(spilled[0][1])}. If that belongs to the text, move it there."
+            )
 
-    return Table(name, header, checked(), unit, separator if width > 1 else None, notes, has_title=start > 0)
+    table = Table(name, header, checked(), unit, separator if width > 1 else None, notes, has_title=start > 0)
+    table.header_number = top_number if headed else None
+    return table
+
+
+def _are_data(above: list[NumberedRow], from_header: list[NumberedRow]) -> bool:
+    """Sorting a file moves its header down. The rows above it then fill the table, and have its labels."""
+    width = _used_width(from_header[0][1])
+    fill = all(_used_width(cells) == width > 1 and len(cells) == len(from_header[0][1]) for _, cells in above)
+    return fill and any(_holds_a_value(cells, from_header[1:]) for _, cells in above)
 
 
 def _first_table_row(rows: list[NumberedRow], layout: Layout) -> int:
@@ -97,6 +126,7 @@ def _first_table_row(rows: list[NumberedRow], layout: Layout) -> int:
     named = [at for at, (_, cells) in enumerate(rows[:TITLE_ROWS]) if layout.is_header(cells) and could_head(at)]
     sure = [index for index in named if layout.header_score(rows[index][1]) == 2]
     likely = [index for index in named if set_off(index) or max(counts[:index]) < counts[index]]
+    likely += [index for index in named if _are_data(rows[:index], rows[index:])]
     if sure or likely:
         return (sure or likely)[0]
     # Without a header, a row of the table's width with one cell filled is data that lacks its label.

@@ -7,7 +7,7 @@ from typing import Any
 
 from extrabert.data.cells import is_list
 
-_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+\.?\d*|True|False"""
 # numpy leaves the commas out, and Python would then join neighbouring strings.
 _WITHOUT_COMMAS = re.compile(rf"\[\s*(?:(?:{_ITEM})\s+)+(?:{_ITEM})\s*\]", re.S)
 
