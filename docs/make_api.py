@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import extrabert as eb
+from extrabert import sklearn
 
 PAGE = Path(__file__).with_name("api.md")
 NAMES = (
@@ -63,7 +64,7 @@ def entry(level: str, name: str, thing) -> Iterator[str]:
 
 def page() -> str:
     parts = ["# API reference", "`python docs/make_api.py` builds this page from the docstrings.", NAMES]
-    for prefix, package in [("eb", eb), ("eb.data", eb.data), ("eb.heads", eb.heads)]:
+    for prefix, package in [("eb", eb), ("eb.data", eb.data), ("eb.heads", eb.heads), ("extrabert.sklearn", sklearn)]:
         for name in sorted(package.__all__, key=str.lower):
             thing = getattr(package, name)
             if callable(thing) and (package is eb or name not in eb.__all__):

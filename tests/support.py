@@ -15,6 +15,8 @@ import torch
 import extrabert as eb
 from extrabert.data import Example
 from extrabert.tasks import TASKS
+from extrabert.training.sampler import Sampler
+from extrabert.training.task_data import TaskData
 
 ROOT = Path(__file__).parent.parent
 SMALL = "google/bert_uncased_L-2_H-128_A-2"
@@ -90,6 +92,21 @@ def topics(count, seed=0):
     rng = random.Random(seed)
     texts = [sentence(rng) for _ in range(count)]
     return [Example(text, label=[word for word in ("cat", "dog", "film") if word in text.split()]) for text in texts]
+
+
+def tickets(count, seed=0):
+    """A table with two columns of text, a class, a score and two columns of 0 and 1."""
+    import pandas
+
+    rng = random.Random(seed)
+    rows = [
+        {"subject": rng.choice(["it", "the film"]), "body": f"{e.text} {sentence(rng)}", "mood": e.label}
+        for e in moods(count, seed)
+    ]
+    for row in rows:
+        words = row["body"].split()
+        row |= {"size": len(words) / 8, "cat": int("cat" in words), "dog": int("dog" in words)}
+    return pandas.DataFrame(rows)
 
 
 def documents(count, seed=0):
@@ -204,6 +221,12 @@ def run_python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def drawing(task, examples, tokenizer):
+    """A function that draws the task's next training examples."""
+    sampler = Sampler({"x": TaskData("x", task, eb.data.Splits(examples), tokenizer)}, seed=0)
+    return lambda count: [row["x"] for row in sampler.draw(count)]
 
 
 def rows_of(batch):

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
+import pandas
 import pytest
 import torch
 
@@ -23,7 +24,19 @@ from extrabert.data import Example, Splits
 from extrabert.heads import HEADS
 from extrabert.tasks import TASKS
 from tests.cli.test_cli import cli, write_csv
-from tests.support import ROOT, documents, moods, questions, rated_pairs, same_weights, snapshot, tagged, train, unseen
+from tests.support import (
+    ROOT,
+    documents,
+    moods,
+    questions,
+    rated_pairs,
+    same_weights,
+    snapshot,
+    tagged,
+    tickets,
+    train,
+    unseen,
+)
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 TEAMS = ["billing", "shipping"]
@@ -121,6 +134,8 @@ def small_world(tiny, tmp_path, monkeypatch):
 
 
 def run_block(block, capsys, monkeypatch):
+    if "priority" in block.code:
+        write_tables_with_several_labels()
     if block.language == "sh":
         return SimpleNamespace(printed="".join(run_line(line, monkeypatch) for line in block.code.splitlines()))
     Path(f"block.{block.language}").write_text(block.code, encoding="utf-8")
@@ -149,16 +164,43 @@ def test_every_block_has_a_check():
     assert len(names) == len(set(names)), "two blocks of one section would share a check"
 
 
+def write_tables_with_several_labels():
+    for name, seed in [("tickets", 0), ("test", 1), ("new", 2)]:
+        frame = tickets(40, seed).rename(columns={"cat": "late", "dog": "broken"})
+        frame["team"] = frame.pop("mood").map({"bad": "billing", "good": "shipping"})
+        frame["priority"] = (frame.pop("size") > 1.5) + 1
+        (frame[["subject", "body"]] if name == "new" else frame).to_csv(f"{name}.csv", index=False)
+
+
 @checks("README#on-your-own-files:sh")
 def _(run):
-    assert list(eb.MultiTaskModel.from_pretrained("my-model").tasks) == ["tickets", "ratings"]
-    assert "tickets" in Path("my-model/report.html").read_text("utf-8")
-    header, row = (line.split(",") for line in Path("answers.csv").read_text().splitlines())
-    answers = dict(zip(header, row, strict=True))
-    assert (answers["body"], answers["review"]) == ("a fine cat", "a dull dog")
-    assert answers["tickets_prediction"] in TEAMS
-    assert answers["ratings_prediction"] in ("1", "2", "3")
-    assert "Verdict" in run.printed
+    assert re.findall(r"^(\w+) +\w+ \d", run.printed.partition("Saved the")[2], re.M) == ["team", "priority", "topics"]
+    assert "topics" in Path("my-model/report.html").read_text("utf-8")
+    answers = pandas.read_csv("answers.csv")
+    assert len(answers) == 40 and set(answers.team_prediction) <= set(TEAMS) and "topics_prediction" in answers
+
+
+@checks("one-table#:python")
+def _(run):
+    assert list(map(type, run.model.tasks.values())) == [eb.Classification, eb.Classification, eb.MultiLabel]
+    assert [line.split()[0] for line in run.printed.splitlines()] == ["team", "priority", "topics", "overall"]
+
+
+@checks("one-table#dataframes:python")
+def _(run):
+    assert list(run.scores.tasks) == ["team", "priority"]
+    assert (run.answers.team_prediction == run.test.team).mean() == run.scores["team"]["accuracy"]
+
+
+@checks("one-table#scikit-learn:python")
+def _(run):
+    assert list(run.model.tasks["output_0"].labels) == TEAMS and np.isfinite(run.search.best_score_)
+
+
+@checks("command-line#one-table-in-a-job:toml")
+def _(run):
+    tasks = eb.MultiTaskModel.from_pretrained("model").tasks
+    assert list(map(type, tasks.values())) == [eb.Classification, eb.Regression, eb.MultiLabel]
 
 
 @checks("README#in-python:python")

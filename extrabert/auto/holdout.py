@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from extrabert.data import Example, Splits
 from extrabert.data.learnt_rows import comparison_form, key_of
 from extrabert.tasks import Task
-from extrabert.tasks.labelled import LabelledTask, is_list_of_labels
+from extrabert.tasks.labelled import LabelledTask
 
 DEV_SHARE = 0.1
 MAX_DEV_EXAMPLES = 2000
@@ -87,10 +87,11 @@ def hold_out(
 def _first_row_of_each_label(train: Mapping[str, Sequence[Example]], tasks: Mapping[str, Task]) -> set[TaskRow]:
     """A row with several labels or tags is in one stratum only, so strata alone could send all of a rare one to dev."""
     first_row: dict[tuple[str, Hashable], TaskRow] = {}
-    for name in (name for name in train if isinstance(tasks[name], LabelledTask)):
-        for index, example in enumerate(train[name]):
-            for label in example.label if is_list_of_labels(example.label) else ():
-                first_row.setdefault((name, label), (name, index))
+    for name, examples in train.items():
+        if isinstance(task := tasks[name], LabelledTask):
+            for index, example in enumerate(examples):
+                for label in task.labels_in(example.label):
+                    first_row.setdefault((name, label), (name, index))
     return set(first_row.values())
 
 

@@ -1,7 +1,8 @@
 """What is decided for the user before training: each task's kind, its dev set, and the length of the run."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress
 from typing import Any, Self, cast
@@ -10,7 +11,7 @@ from extrabert.auto.detect_kind import detect_task
 from extrabert.auto.holdout import hold_out
 from extrabert.data import Split, Splits
 from extrabert.data.learnt_rows import LearntRows
-from extrabert.errors import InputError, require, require_choice
+from extrabert.errors import InputError, quote_list, require, require_choice
 from extrabert.heads import TaskHead
 from extrabert.model.vectors import Pooling
 from extrabert.multitask import MultiTaskModel
@@ -19,12 +20,12 @@ from extrabert.multitask.provenance import Provenance, splits_for
 from extrabert.tasks import TASKS, Task
 from extrabert.tokenization import Tokenizer
 from extrabert.training.dev_rows import RunRows
-from extrabert.training.sampler import fitted
 from extrabert.training.schedule import DEFAULT_EPOCHS
+from extrabert.training.task_data import fitted
 
 # A stopped run resumes under the rules that it began with. In version 1, a shuffle chose the dev rows, and heads
-# ignored a checkpoint's own pooling.
-PLAN_VERSION = 2
+# ignored a checkpoint's own pooling. Up to version 2, tasks with the same texts shared no rows.
+PLAN_VERSION = 3
 MIN_STEPS = 200
 _MAX_EPOCHS = 30
 
@@ -85,9 +86,12 @@ class Plan:
                 splits[name] = replace(splits[name], train=Split(splits[name].train, reading=part.train.reading))
         return replace(self, splits=splits, notes=[*self.notes, *_decisions(self.given, splits, self.tasks, learnt)])
 
-    def choose_epochs(self, batch_size: int, tokenizer: Tokenizer) -> int:
-        examples = sum(len(task.expand(self.splits[name].train, tokenizer)) for name, task in self.tasks.items())
-        epochs = min(max(DEFAULT_EPOCHS, math.ceil(MIN_STEPS * batch_size / max(1, examples))), _MAX_EPOCHS)
+    def choose_epochs(self, batch_size: int, tokenizer: Tokenizer, *, share_rows: bool = True) -> int:
+        rows: Counter[Hashable] = Counter()
+        for name, task in self.tasks.items():
+            owner = None if share_rows and self.version > 2 and not task.augments else name
+            rows |= Counter((owner, example.texts) for example in task.expand(self.splits[name].train, tokenizer))
+        epochs = min(max(DEFAULT_EPOCHS, math.ceil(MIN_STEPS * batch_size / max(1, rows.total()))), _MAX_EPOCHS)
         self.notes.append(f"Training for {epochs} epochs.")
         return epochs
 
@@ -108,10 +112,16 @@ def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Ta
         takes_labels = "labels" in TASKS.find(str(options["kind"])).__dataclass_fields__
         from_file = {"labels": from_file["labels"]} if takes_labels and "labels" in from_file else {}
     options = from_file | options
+    require(
+        examples or not (data.dev or data.test),
+        f"Task {name!r} has only dev and test examples. Give it some to train on, or read its table with split=False.",
+    )
     try:
         return detect_task(examples, **options)
     except InputError as error:
-        source = f" ({examples[0].origin.rpartition(', ')[0]})" if examples and examples[0].origin else ""
+        file = examples[0].origin.rpartition(", ")[0] if examples and examples[0].origin else ""
+        columns = examples.reading.names("label") if isinstance(examples, Split) else ()
+        source = f" ({file}{f', column {quote_list(columns)}' * bool(columns)})" if file else ""
         raise InputError(f"Task {name!r}{source}: {error}") from None
 
 
@@ -124,6 +134,8 @@ def _decisions(
     for name, part in splits.items():
         yield f"{name}: {tasks[name].describe()}."
         training = f"{name}: {len(part.train):,} {'pairs' if part.train[0].is_pair else 'texts'} to train on"
+        if given[name].test:
+            training += f", {len(given[name].test):,} kept for testing"
         if part.dev:
             yield f"{training}, and {len(part.dev):,} {'given' if given[name].dev else 'held out'} for dev."
         elif any(learnt[name]):

@@ -10,6 +10,9 @@ import torch
 from extrabert import distributed
 from extrabert.auto.output_folder import OutputFolder
 from extrabert.auto.plan import PLAN_VERSION, Plan, TaskChoice
+from extrabert.data.formats.frames import is_table
+from extrabert.data.reader import Labels, read_tasks
+from extrabert.data.tables.columns import OneOrMore
 from extrabert.errors import quote_list, require
 from extrabert.gradients import Strategy
 from extrabert.log import logger, showing_progress
@@ -27,12 +30,14 @@ DEFAULT_ENCODER = "google-bert/bert-base-uncased"
 
 
 def train(
-    data: Mapping[str, Data],
+    data: Mapping[str, Data] | Any,
     encoder: str | Path | BertEncoder | MultiTaskModel = DEFAULT_ENCODER,
     epochs: int | None = None,
     *,
+    text: OneOrMore | None = None,
+    label: Labels | None = None,
     tasks: Mapping[str, TaskChoice] | None = None,
-    dev: Mapping[str, Data] | None = None,
+    dev: Mapping[str, Data] | Any = None,
     strategy: Strategy | None = None,
     max_steps: int | None = None,
     minutes: float | None = None,
@@ -52,6 +57,8 @@ def train(
     What it decides is logged, shown on standard error unless `progress` is false, and kept in `model.report`.
 
     Args:
+        data: Each task's examples or DataFrame, by name. Or one DataFrame or file, of which `text` and `label` name
+            the columns as in `data.read_tasks`. `dev` may then be one too.
         encoder: A hub name, a folder or an encoder, of which a copy is trained. Or a trained model: it gets the new
             tasks when training ends, and answers as before until then.
         epochs: By default three, and more for small data. `max_steps` and `minutes` are as in `fit`.
@@ -67,6 +74,12 @@ def train(
     """
     require(out is not None or not resume, "resume=True needs the run's folder. Give it as out=.")
     checked = Settings.of(settings)
+    if is_table(data):
+        data = read_tasks(data, text=text, label=label)
+    else:
+        require(text is label is None, "text= and label= name the columns of one table. Leave them out, or give one.")
+    if is_table(dev):
+        dev = dict.fromkeys(data, dev)
     folder = None if out is None else Path(out).expanduser()
     earlier = encoder if isinstance(encoder, MultiTaskModel) else None
     with reserved(folder), showing_progress(progress):
@@ -77,12 +90,12 @@ def train(
         plan = plan.with_dev_sets(model.encoder.learnt_rows, model.provenance, checked.seed)
         if without_data := [name for name in model.tasks if name not in data]:
             plan.notes.append(f"The encoder is frozen, so that {quote_list(without_data)} stay as they are.")
+        trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
         if (epochs, max_steps, minutes) == (None, None, None):
-            epochs = plan.choose_epochs(checked.batch_size, model.encoder.tokenizer)
+            epochs = plan.choose_epochs(checked.batch_size, model.encoder.tokenizer, share_rows=trainer.share_rows)
         for note in plan.notes if distributed.is_main() else ():
             logger.info(note)
 
-        trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
         checkpoint = output.checkpoints if output else None
         try:
             with temporarily_frozen([model.encoder] if frozen or without_data else []):

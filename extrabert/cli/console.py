@@ -1,10 +1,12 @@
 """What the subcommands share: options, printing, and errors without tracebacks."""
 
+import ast
 import io
 import json
 import logging
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,13 +26,18 @@ FOR_ONE_FILE = "A flag holds for every file. To train with each file's own, use 
 # The library's messages name its keyword arguments. Here the user has flags.
 _KEYWORD = re.compile(
     r"(?<= )(text_pair|text|label_separator|labels|label|format|missing|decimal|encoding|sheet|out|overwrite|resume"
-    r"|device|precision|task)="
+    r"|device|precision|task|split)="
 )
 _ADVICE = {
     "first import the module that": "give --import the module that",
+    " By default, read_tasks divides them by it.": "",
+    "split=False": "--no-split",
+    "of its own, use read_tasks.": "of its own, give each a --label.",
     "use format='lines'": "use --lines",
     "load it with eb.MultiTaskModel.from_pretrained": "use --add-to",
 }
+_SEVERAL_LABELS = re.compile(r"use read_tasks with label=(\[.*\])\.")
+_ARGUMENTS = "extrabert.arguments"
 
 
 class _WithFlags(StderrHandler):
@@ -39,6 +46,10 @@ class _WithFlags(StderrHandler):
 
 
 class Commands(click.Group):
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        context.meta[_ARGUMENTS] = list(args)
+        return super().parse_args(context, args)
+
     def invoke(self, context: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
@@ -68,10 +79,25 @@ def resumable() -> Iterator[None]:
 
 
 def with_flags(message: str) -> str:
+    if found := _SEVERAL_LABELS.search(message):
+        command = _command_for(ast.literal_eval(found[1]))
+        before, after = with_flags(message[: found.start()]), with_flags(message[found.end() :].lstrip())
+        return f"{before}run:\n  {command}\n{after}".rstrip()
     for in_python, as_flag in _ADVICE.items():
         message = message.replace(in_python, as_flag)
     flagged = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}=", message)
     return re.sub(r"(--[a-z-]+)=(?:True|(?=[ ,.]))", r"\1", flagged)
+
+
+def _command_for(labels: Sequence[str]) -> str:
+    """The user's own command, or else `extrabert train`, with a --label for each column."""
+    context = click.get_current_context(silent=True)
+    typed = context.meta.get(_ARGUMENTS, []) if context else []
+    if typed[:1] == ["inspect"]:
+        typed = ["train", *(argument for argument in typed[1:] if argument != "--json")]
+    # NAME=COLUMN keeps a column's own "=" or leading dash from being misread.
+    values = (f"{re.sub('[-=]', '_', name)}={name}" if "=" in name or name.startswith("-") else name for name in labels)
+    return shlex.join(["extrabert", *typed, *(part for value in values for part in ("--label", value))])
 
 
 def say(*lines: str) -> None:
@@ -108,6 +134,28 @@ def _column(value: str) -> str | int:
     return int(value) if value.isdecimal() else value
 
 
+def _texts(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> Any:
+    columns = list(map(_column, values))
+    return columns if len(columns) > 1 else next(iter(columns), None)
+
+
+def _labels(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> Any:
+    """One plain column, or a dict from each task's name to its column or its list of 0/1 columns."""
+    if len(values) < 2 and not any("=" in value for value in values):
+        return _column(values[0]) if values else None
+    from extrabert.data import reader
+
+    by_task: dict[str, Any] = {}
+    for value in values:
+        name, equals, listed = value.partition("=")
+        columns = list(map(_column, _names(listed))) if equals else [_column(value)]
+        name = name.strip() if equals else reader.task_name(columns[0])
+        if not name or name in by_task:
+            raise click.BadParameter(f"{value!r} is given twice, or has no name. Give each task once, as NAME=COLUMN.")
+        by_task[name] = columns if len(columns) > 1 else columns[0]
+    return by_task
+
+
 def _names(value: str) -> list[str]:
     return [name.strip() for name in value.split(",")]
 
@@ -125,7 +173,8 @@ def _import(context: click.Context, parameter: click.Parameter, modules: Sequenc
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that the user set."""
-    return {name: value for name, value in options.items() if value is not None and value != ()}
+    chosen = {name: value for name, value in options.items() if value is not None and value != ()}
+    return chosen | {"split": False} if chosen.pop("no_split", False) else chosen
 
 
 def hardware(options: dict[str, Any]) -> dict[str, Any]:
@@ -146,14 +195,28 @@ hardware_options = together(
     click.option("--precision", help="auto (the default), fp32, bf16, fp16 or, to predict on a CPU, int8."),
 )
 text_options = together(
-    file_option("--text", type=_column, metavar="COLUMN", help="The texts: a name, or a position from 0."),
+    click.option(
+        "--text",
+        multiple=True,
+        callback=_texts,
+        metavar="COLUMN",
+        help="The texts: a name, or a position from 0. Repeat it to join columns.",
+    ),
     file_option("--text-pair", type=_column, metavar="COLUMN", help="The second text of each pair."),
     file_option("--encoding", help="For a file not in Unicode or a Windows code page, or a pipe not in UTF-8."),
     file_option("--sheet", help="The sheet of a workbook that has several."),
     file_option("--format", help="conll, conllu, documents or lines, for a text file that does not show it."),
 )
 label_options = together(
-    file_option("--label", type=_column, metavar="COLUMN", help="The labels: a name, or a position from 0."),
+    click.option(
+        "--label",
+        multiple=True,
+        callback=_labels,
+        metavar="COLUMN",
+        help="The labels. Repeat it for a task for each column. NAME=A,B,C makes one task of 0/1 columns.",
+    ),
+    file_option("--split", type=_column, metavar="COLUMN", help="It says train, dev or test.  [default: detected]"),
+    click.option("--no-split", is_flag=True, default=None, help="Take all rows, whatever such a column says."),
     file_option("--labels", type=_names, metavar="A,B...", help="All the labels. Numbers in a list index them."),
     file_option("--label-separator", metavar="CHARACTERS", help="They separate the labels in one cell."),
     click.option("--missing", multiple=True, metavar="LABEL", help="A label that means none, such as n/a."),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 from typing import Any
 
 import click
@@ -13,7 +14,7 @@ from extrabert.errors import require
 @click.command()
 @click.argument("model_name", metavar="MODEL")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-@click.option("--task", "tasks", multiple=True, help="Each file's task, in order, where that is not plain.")
+@click.option("--task", "tasks", multiple=True, help="Each file's task, in order; or those to score on one file.")
 @console.text_options
 @console.label_options
 @console.hardware_options
@@ -22,27 +23,29 @@ from extrabert.errors import require
 def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_json: bool, **options: Any) -> None:
     """Score a model on labelled files.
 
-    A file belongs to the task of its name, or else to the only task that its texts and labels fit.
+    A file is scored for every task whose label column it has. Without such a column, it belongs to the task of its
+    name, or else to the only task that its texts and labels fit. Where a column divides it, its test rows are scored.
 
     \b
-      extrabert evaluate model test.csv --task team
+      extrabert evaluate model test.csv
     """
-    if tasks and len(tasks) != len(files):
+    if tasks and len(files) not in (1, len(tasks)):
         raise click.UsageError("Give --task once for each file, or not at all.")
     from extrabert.multitask import MultiTaskModel
-    from extrabert.multitask.files import read_for_task
+    from extrabert.multitask.scoring_files import read_for_tasks
 
     hardware = console.hardware(options)
     reading = {name: value for name, value in console.given(options).items() if name not in hardware}
     model = MultiTaskModel.from_pretrained(model_name, **hardware)
-    data = {}
-    for index, file in enumerate(files):
-        name = tasks[index] if tasks else console.task_name(file)
-        named = name if tasks or name in model.tasks else None
-        name, examples = read_for_task(model, console.source_of(file), named, reading)
-        require(name not in data, f"Two files are for the task {name!r}. Score them one at a time.")
-        data[name] = examples
-        console.say(*examples.notes, f"Scoring {name} on {len(examples):,} examples of {file}.")
+    data: dict[str, Any] = {}
+    for file, task in zip_longest(files, tasks, fillvalue=files[0] if len(files) < len(tasks) else None):
+        source, likely = console.source_of(str(file)), console.task_name(str(file))
+        found = read_for_tasks(model, source, task=task, likely=likely, **reading)
+        for name in found:
+            require(name not in data, f"Two files are for the task {name!r}. Score them one at a time.")
+        data |= found
+        console.say(*map(console.with_flags, dict.fromkeys(note for each in found.values() for note in each.notes)))
+        console.say(*(f"Scoring {name} on {len(examples):,} examples of {file}." for name, examples in found.items()))
     console.say(model.encoder.describe_device())
     scores = model.evaluate_all(data)
     console.show(as_json, asdict(scores), str(scores))

@@ -3,16 +3,19 @@
 import inspect
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from extrabert.cli import console
-from extrabert.data import read
+from extrabert.data import Splits, read
 from extrabert.data.formats.opening import read_text
+from extrabert.data.reader import by_task
+from extrabert.data.request import Request, read_requests
 from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.registry import Registry
 
-READING_KEYS = list(inspect.signature(read).parameters)[1:]
+READING_KEYS = [*list(inspect.signature(read).parameters)[1:], "split"]
 _TOP_LEVEL: dict[str, Any] = {
     **dict.fromkeys(["out", "encoder", "add_to", "device", "precision", "log", "tensorboard"], str),
     **dict.fromkeys(["resume", "overwrite", "frozen"], bool),
@@ -23,8 +26,8 @@ _TOP_LEVEL: dict[str, Any] = {
 }
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """Paths in the file are relative to its folder."""
+def read_toml(path: Path, labels: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Paths in the file are relative to its folder. `labels` replaces its own top-level `label`."""
     try:
         described = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -36,7 +39,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         require(
             isinstance(value, kinds), f"{path}: {key} must be {getattr(kinds, '__name__', kinds)}, not {quoted(value)}."
         )
-    tasks = described.get("tasks", {})
+    require(not labels or "file" in described, f"Several --label need one file. Give {path} a file = key at its top.")
+    tasks = described["tasks"] = _task_tables(path, described, labels)
     require(
         tasks and all(isinstance(task, dict) and isinstance(task.get("file"), str) for task in tasks.values()),
         f'{path} needs a table for each task, such as [tasks.team], with file = "tickets.csv" under it.',
@@ -50,9 +54,27 @@ def read_toml(path: Path) -> dict[str, Any]:
     return described
 
 
+def _task_tables(path: Path, described: dict[str, Any], labels: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Move a top-level `file`, with its `dev` and its reading keys, into a table for each of its label columns."""
+    tables = described.get("tasks", {})
+    if "file" not in described or not all(isinstance(table, dict) for table in tables.values()):
+        return tables
+    shared = {key: described.pop(key) for key in ("file", "dev", *READING_KEYS) if key in described}
+    label = labels or shared.get("label")
+    columns = {} if label is None else by_task(label, path)
+    for name in (name for name, table in tables.items() if "file" not in table):
+        if columns and "label" not in tables[name] and label is not None:
+            require_choice(f"task in {path}:", name, columns)
+        columns.setdefault(name, name)
+    shared["separator_is_shared"] = len(columns) > 1
+    own = {name: {} if "file" in tables.get(name, {}) else shared | {"label": columns[name]} for name in columns}
+    for name in (name for name in own if "label_separator" in tables.get(name, {})):
+        own[name].pop("separator_is_shared", None)
+    return {name: own.get(name, {}) | tables.get(name, {}) for name in own | tables}
+
+
 def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], source: str) -> dict[str, Any]:
     options = dict(described)
-    data, dev, tasks = {}, {}, {}
     earlier = None
     if "add_to" in options:
         from extrabert.multitask import MultiTaskModel
@@ -61,28 +83,34 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
         require("encoder" not in options, "The model to add to brings its own encoder. Leave the encoder out.")
         earlier = MultiTaskModel.from_pretrained(options.pop("add_to"), **console.hardware(options))
         options["encoder"] = earlier
-    for name, table in options.pop("tasks").items():
-        task = tasks[name] = {**table, **for_every_task}
-        reading = {key: task[key] if key == "labels" else task.pop(key) for key in READING_KEYS if key in task}
+    tasks = {name: {**table, **for_every_task} for name, table in options.pop("tasks").items()}
+    files = {name: task.pop("file") for name, task in tasks.items()}
+    dev_files = {name: task.pop("dev") for name, task in tasks.items() if "dev" in task}
+    requests = {}
+    for name, task in tasks.items():
+        shares_file = list(files.values()).count(files[name]) > 1
+        reading: dict[str, Any] = {"split": None, "to_train": "kind" not in task}
+        reading["separator_is_shared"] = task.pop("separator_is_shared", False) or (
+            shares_file and "label_separator" in for_every_task
+        )
+        given = {key: task[key] if key == "labels" else task.pop(key) for key in READING_KEYS if key in task}
+        of_its_kind = {}
         if earlier and name in earlier.tasks:
             task.pop("labels", None)  # They give the file's order. The task has its own.
-            reading = reading_options(earlier.tasks[name], earlier.provenance[name]) | reading
+            of_its_kind = reading_options(earlier.tasks[name], earlier.provenance[name])
         elif "kind" in task:
             from extrabert.tasks import TASKS
 
-            reading = TASKS.find(str(task["kind"])).reading_options() | reading
-        try:
-            data[name] = read(console.source_of(task.pop("file")), **reading)
-        except InputError as error:
-            if len(described["tasks"]) == 1 or console.with_flags(str(error)) == str(error):
-                raise
-            in_toml = f"In {source}, that is a key of [tasks.{name}], without the dashes."
-            raise InputError(
-                f"{error} {in_toml if source.lower().endswith('.toml') else console.FOR_ONE_FILE}"
-            ) from error
-        if "dev" in task:
-            reading["like"] = reading.get("like") or data[name].reading
-            dev[name] = read(task.pop("dev"), **reading)
+            of_its_kind = TASKS.find(str(task["kind"])).reading_options()
+        if "label_separator" in of_its_kind:
+            reading["separator_is_shared"] = False
+        requests[name] = Request(**reading | of_its_kind | given)
+
+    data = _read(files, requests, source)
+    for name in dev_files:
+        like = requests[name].like or getattr(data[name].train, "reading", None)
+        requests[name] = replace(requests[name], like=like, split=False)
+    dev = {name: splits.train for name, splits in _read(dev_files, requests, source).items()}
 
     # Only now, so that a mistake in a file does not wait for torch to load.
     from extrabert import training
@@ -102,6 +130,33 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
     logs = {"log": training.JsonLinesLog, "tensorboard": training.TensorBoard}
     callbacks = [make(options.pop(key)) for key, make in logs.items() if key in options]
     return {"data": data, "dev": dev, "tasks": {n: t for n, t in tasks.items() if t}, "callbacks": callbacks, **options}
+
+
+def _read(files: Mapping[str, str], requests: Mapping[str, Request], source: str) -> dict[str, Splits]:
+    """Each file is opened once, for all of its tasks that open it alike."""
+    data: dict[str, Splits] = {}
+    for name, file in files.items():
+        if name in data:
+            continue
+        alike = {n: requests[n] for n in files if (files[n], requests[n].opening) == (file, requests[name].opening)}
+        try:
+            data |= read_requests(console.source_of(file), alike)
+        except InputError as error:
+            in_toml = source.lower().endswith(".toml")
+            has_others = len(requests) > 1 if in_toml else len(set(files.values())) > 1
+            if not has_others or console.with_flags(str(error)) == str(error):
+                raise
+            where = f"[tasks.{name}]" if len(alike) == 1 else "the task's table, or of the file's top"
+            advice = f"In {source}, that is a key of {where}, without the dashes." if in_toml else console.FOR_ONE_FILE
+            raise InputError(f"{error} {advice}") from error
+    for name in (name for name in data if requests[name].to_train and data[name].train):
+        examples = data[name].train
+        if examples[0].label is None and not getattr(examples, "task", None):
+            notes = getattr(examples, "notes", ())
+            raise InputError(
+                " ".join([f"{files[name]}: no example has a label. Name their column with label=.", *notes])
+            )
+    return {name: data[name] for name in files}
 
 
 def build(registry: Registry[Any], described: Any) -> Any:

@@ -12,7 +12,7 @@ from extrabert.cli import console
 @click.argument("model_name", metavar="MODEL")
 @click.argument("file", default="-")
 @click.option("--task", "tasks", multiple=True, help="[default: every task that takes such input]")
-@click.option("--out", metavar="FILE", help="A .csv, .tsv or .jsonl file.  [default: standard output]")
+@click.option("--out", metavar="FILE", help="A .csv, .tsv, .jsonl, .xlsx or .parquet file.  [default: standard output]")
 @click.option("--overwrite", is_flag=True, help="Replace that file.")
 @click.option("--lines", is_flag=True, help="The input is plain text, with one text on each line.")
 @console.text_options
@@ -35,9 +35,9 @@ def predict(model_name: str, file: str, tasks: Sequence[str], as_json: bool, **o
 
     from extrabert.data.formats.opening import open_table
     from extrabert.data.tables.columns import layout_for
-    from extrabert.data.writer import table_writer
+    from extrabert.data.writing.output import table_writer
     from extrabert.multitask import MultiTaskModel
-    from extrabert.multitask.files import answer_rows, choose_task_columns
+    from extrabert.multitask.answering_files import answer_rows, choose_task_columns
 
     model = MultiTaskModel.from_pretrained(model_name, **console.hardware(options))
     trained_on = [model.provenance[task].reading for task in model.tasks if task in tasks or not tasks]

@@ -37,10 +37,13 @@ job_options = console.together(
 @click.option("--minutes", type=float, help="Train for this long, with the schedule fitted to it.")
 @job_options
 def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Train one model on labelled files, each a task named after it.
+    """Train one model on labelled files, each a task named after it; or on several columns of one, each a task too.
 
-    A file is CSV, TSV, JSON, JSON Lines, Parquet, xlsx, CoNLL, CoNLL-U or SQuAD. For each task's own kind,
-    columns, head and weight, or for a strategy, give one TOML file instead:
+    \b
+      extrabert train tickets.csv --text subject --text body --label team --label priority
+
+    A file may be CSV, JSON Lines, Parquet, a workbook, CoNLL and more. For each task's own kind, columns, head and
+    weight, or for a strategy, give one TOML file instead:
 
     \b
       epochs = 3
@@ -71,10 +74,15 @@ def job_arguments(
 
     options = console.given(options)
     for_every_task = {name: options.pop(name) for name in (*job.READING_KEYS, "kind") if name in options}
+    labels = for_every_task.pop("label") if isinstance(for_every_task.get("label"), dict) else None
     if any(file.lower().endswith(".toml") for file in files):
         if len(files) > 1:
             raise click.UsageError("Give one TOML file, or data files, but not both.")
-        described = job.read_toml(Path(files[0]))
+        described = job.read_toml(Path(files[0]), labels)
+    elif labels:
+        prefixes = [f"{name}_" for name in _names(files)] if len(files) > 1 else [""]
+        in_files = zip(prefixes, files, strict=True)
+        described = {"tasks": {p + n: {"file": file, "label": labels[n]} for p, file in in_files for n in labels}}
     else:
         described = {"tasks": {name: {"file": file} for name, file in zip(_names(files), files, strict=True)}}
     return job.arguments(defaults | described | options | fixed, for_every_task, files[0])
@@ -87,7 +95,7 @@ def _names(files: tuple[str, ...]) -> list[str]:
         names = [name if plain.count(name) == 1 else name_of(file) for name, file in zip(plain, files, strict=True)]
         if len(set(names)) == len(files):
             return names
-    raise click.UsageError("The same file is given twice. For two tasks from one file, use a TOML file.")
+    raise click.UsageError("The same file is given twice. For two tasks from one file, repeat --label.")
 
 
 def _show_result(model: Any, out: Path, as_json: bool) -> None:

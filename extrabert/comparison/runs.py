@@ -26,9 +26,9 @@ from extrabert.multitask.examples import Data
 from extrabert.multitask.model import MIN_ROWS_FOR_BATCH_NORM
 from extrabert.storage.folders import reserved
 from extrabert.training.dev_rows import RunRows
-from extrabert.training.sampler import Sampler
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
+from extrabert.training.task_data import TaskData
 from extrabert.training.trainer import MultiTaskTrainer
 
 
@@ -107,6 +107,7 @@ def compare(
     # Already here, so that a refusal does not wait for the encoder's download.
     fresh = _with_dev_sets(plan, LearntRows(), checked.seed)
     for strategy in strategies.values():
+        strategy.require_tasks(list(plan.tasks))
         strategy.plan({name: len(part.train) for name, part in plan.given.items()}, checked.batch_size, 0, 1)
 
     if not isinstance(encoder, BertEncoder):
@@ -119,7 +120,7 @@ def compare(
     budget = Budget(epochs, max_steps)
     for name, task in plan.tasks.items():
         # Bad examples must be refused before `overwrite` erases anything.
-        Sampler(name, task, plan.splits[name], encoder.tokenizer, checked.seed)
+        TaskData(name, task, plan.splits[name], encoder.tokenizer)
     distributed.initialize(encoder.device)
 
     def log(*lines: str) -> None:
@@ -133,7 +134,9 @@ def compare(
         model = MultiTaskModel(copy.deepcopy(encoder), {name: plan.tasks[name] for name in names}, seed=seed)
         own: dict[str, Any] = settings | {"seed": seed, "batch_size": size}
         own |= {"keep_best": None, "evaluate_every": sys.maxsize}
-        report = MultiTaskTrainer(model, strategy, progress=progress, **own).fit(
+        trainer = MultiTaskTrainer(model, strategy, progress=progress, **own)
+        trainer.share_rows &= plan.version > 2  # Further seeds of an old comparison must be trained as its first were.
+        report = trainer.fit(
             {name: (plan.splits if len(names) > 1 else scored)[name] for name in names},
             budget.epochs,
             max_steps=budget.max_steps,

@@ -1,4 +1,4 @@
-"""Entities from tags such as B-person, by the rules of the CoNLL evaluation. IOB1, BIOES and BILOU work too."""
+"""Entities from tags such as B-person, by the rules of the CoNLL evaluation. IOB1, BIOES, BMES and BILOU too."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def find(tags: Sequence[str]) -> list[tuple[str, int, int]]:
     found: list[tuple[str, int, int]] = []
     before = "O"
     for at, tag in enumerate(tags):
-        if tag[0] in "IEL" and before[0] in "BI" and tag[1:] == before[1:]:
+        if tag[0] in "IMEL" and before[0] in "BIM" and tag[1:] == before[1:]:
             found[-1] = (*found[-1][:2], at + 1)
         elif tag != "O":
             found.append((tag[2:] or "entity", at, at + 1))

@@ -1,13 +1,12 @@
 """Gradient surgery."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from extrabert.errors import require_choice
-from extrabert.gradients.plans import Step
 from extrabert.gradients.strategy import Strategy, register_strategy
 
 
@@ -30,10 +29,9 @@ class PCGrad(Strategy):
 
     main: str | None = None
 
-    def plan(self, sizes: Mapping[str, int], batch_size: int, epoch: int, epochs: int) -> list[Step]:
+    def require_tasks(self, tasks: Sequence[str]) -> None:
         if self.main is not None:
-            require_choice("main task", self.main, sizes)
-        return super().plan(sizes, batch_size, epoch, epochs)
+            require_choice("main task", self.main, tasks)
 
     def weigh(self, tasks: Sequence[str], gram: Tensor, losses: Tensor) -> Tensor:
         if self.main is None:

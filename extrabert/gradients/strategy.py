@@ -60,6 +60,9 @@ class Strategy:
         """
         return gram.new_ones(len(tasks))
 
+    def require_tasks(self, tasks: Sequence[str]) -> None:
+        """Raise `InputError` if the strategy cannot train these tasks."""
+
     def reset(self) -> None:
         """Forget any state. The trainer calls this as a run begins."""
 
@@ -79,8 +82,13 @@ class Strategy:
 
     @property
     def needs_task_gradients(self) -> bool:
-        """Without a `weigh` of its own, a strategy lets all tasks share one encoder pass."""
+        """Without a `weigh` of its own, a strategy lets all tasks share one backward pass."""
         return type(self).weigh is not Strategy.weigh
+
+    @property
+    def can_share_rows(self) -> bool:
+        """Tasks with the same texts are planned as one, unless a `plan` of its own gives each task its turns."""
+        return type(self).plan is Strategy.plan
 
 
 STRATEGIES: Registry[Strategy] = Registry("strategy", Strategy)

@@ -15,7 +15,11 @@ Data = Splits | Sequence[Example]
 
 
 def dev_of(data: Data) -> Sequence[Example]:
-    return data.dev if isinstance(data, Splits) else data
+    """A data set of one part, as a table without a split column gives, is all there is to score."""
+    if not isinstance(data, Splits):
+        return data
+    parts = [part for part in (data.train, data.dev, data.test) if part]
+    return parts[0] if len(parts) == 1 else data.dev
 
 
 def as_splits(name: str, data: Data, dev: Data | None) -> Splits:

@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 from statistics import mean
 from types import MappingProxyType
@@ -17,17 +17,21 @@ import torch
 from torch import Tensor, nn
 
 from extrabert import distributed
-from extrabert.data import Example
+from extrabert.data import Example, Split
 from extrabert.data.example import Input, as_examples, chunked
+from extrabert.data.formats.frames import is_table
 from extrabert.data.learnt_rows import LearntRows
+from extrabert.data.reading import ColumnNames
+from extrabert.data.tables.columns import Column, OneOrMore
 from extrabert.errors import quote_list, quoted, require, require_choice
 from extrabert.heads import Boundaries
 from extrabert.heads.dense import load_stored
+from extrabert.log import logger
 from extrabert.model import BertEncoder, hardware
 from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FILE, open_checkpoint
 from extrabert.model.modes import set_mode
 from extrabert.model.packing import batch_by_tokens, deduplicate
-from extrabert.multitask import fine_tuned, publishing, recipes, saving
+from extrabert.multitask import answering_files, fine_tuned, publishing, recipes, saving, scoring_files
 from extrabert.multitask.examples import Data, check_examples, dev_of, prepared
 from extrabert.multitask.provenance import Provenance, labelled_for, report_learnt_rows
 from extrabert.multitask.scores import Scores
@@ -35,7 +39,8 @@ from extrabert.multitask.task_table import TaskTable
 from extrabert.serving import onnx_export, transformers_export
 from extrabert.storage.folders import save_folder, write_digests
 from extrabert.tasks import TASKS, Encoded, Task
-from extrabert.tasks.task import Row, by_task, length_of, with_confidence
+from extrabert.tasks.rows import Row, by_task, length_of, rows_by_group
+from extrabert.tasks.task import with_confidence
 from extrabert.tokenization import Tokens
 from extrabert.tokenization.tokens import report_cut_texts
 
@@ -87,12 +92,12 @@ class MultiTaskModel(nn.Module):
         self.tasks.update(tasks)
 
     @property
-    def columns(self) -> Mapping[str, Mapping[str, str]]:
+    def columns(self) -> Mapping[str, ColumnNames]:
         columns = {name: each.reading.columns for name, each in self.provenance.items()}
         return MappingProxyType({name: each for name, each in columns.items() if each})
 
     @columns.setter
-    def columns(self, columns: Mapping[str, Mapping[str, str]]) -> None:
+    def columns(self, columns: Mapping[str, ColumnNames]) -> None:
         for name, each in self.provenance.items():
             self.provenance[name] = replace(each, reading=replace(each.reading, columns=columns.get(name, {})))
 
@@ -190,6 +195,28 @@ class MultiTaskModel(nn.Module):
         chosen = {name: self.task(name) for name in tasks}
         return self._predict(chosen, check_examples(chosen, inputs, "predict"), **options)
 
+    def predict_frame(
+        self,
+        frame: Any,
+        tasks: Sequence[str] | None = None,
+        *,
+        text: OneOrMore | None = None,
+        text_pair: Column | None = None,
+    ) -> Any:
+        """A copy of a pandas or polars DataFrame, with its index, and with TASK_prediction and TASK_confidence.
+
+        Each task reads the columns that it was trained on, unless `text` names others. The default `tasks` are all
+        that find their columns. A row with no text gets nulls.
+
+        >>> import pandas
+        >>> model = eb.train({"sentiment": reviews}, encoder)
+        >>> frame = pandas.DataFrame({"text": ["A lovely film."]}, index=[7])
+        >>> model.predict_frame(frame)["sentiment_prediction"].to_dict()
+        {7: 'positive'}
+        """
+        require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
+        return answering_files.answer_frame(self._snapshot(), frame, tasks or (), text, text_pair)
+
     def predict_counting_cuts(
         self, tasks: Sequence[str], examples: Iterable[Example], *, confidence: bool = False, **options: Any
     ) -> tuple[dict[str, list[Any]], Counter[str]]:
@@ -207,50 +234,53 @@ class MultiTaskModel(nn.Module):
         for chunk in chunked(examples):
             encoded = {name: model.task(name).encode(chunk, model.encoder.tokenizer, labelled=False) for name in tasks}
             cut += {name: sum(item.cut for item in items) for name, items in encoded.items()}
-            for name, part in model.map_outputs(encoded, finish).items():
-                answers[name] += part
+            rows = [dict(zip(encoded, items, strict=True)) for items in zip(*encoded.values(), strict=True)]
+            for results in model.map_outputs(rows, finish):
+                for name, answer in results.items():
+                    answers[name].append(answer)
         return answers, cut
 
     @torch.no_grad()
-    def map_outputs(self, encoded: Mapping[str, Sequence[Encoded]], finish: Finish) -> dict[str, list[Any]]:
-        """Run the examples in batches. `finish` turns a batch's outputs into a result for each example."""
-        set_mode([self.encoder, *map(self.head, encoded)], training=False)
+    def map_outputs(self, rows: Sequence[Row], finish: Finish) -> list[dict[str, Any]]:
+        """Each row's result for each of its tasks. `finish` turns a batch's outputs into one for each example."""
+        items = by_task(rows)
+        set_mode([self.encoder, *map(self.head, items)], training=False)
         self.training = False
         # A siamese head's texts often come again in other pairs, as a query does with each of its candidates.
-        apart = [name for name, items in encoded.items() if self.tasks[name].head.siamese and len(items) > 1]
-        if apart := [name for name in apart if encoded[name][0].vectors is None]:
-            ready = iter(self.with_vectors([item for name in apart for item in encoded[name]]))
-            encoded = {**encoded, **{name: list(islice(ready, len(encoded[name]))) for name in apart}}
+        apart = [name for name, own in items.items() if self.tasks[name].head.siamese and len(own) > 1]
+        if apart := [name for name in apart if items[name][0].vectors is None]:
+            ready = iter(self.with_vectors([row[name] for row in rows for name in apart if name in row]))
+            rows = [{**row, **{name: next(ready) for name in apart if name in row}} for row in rows]
         budget = self.encoder.tokens_per_prediction_pass
-        rows = [dict(zip(encoded, items, strict=True)) for items in zip(*encoded.values(), strict=True)]
         sizes = list(map(self.output_size, rows))
         costs = [max(length_of(row), sizes[at] * budget // _MAX_OUTPUTS_AT_ONCE) for at, row in enumerate(rows)]
         batches = list(batch_by_tokens(costs, budget))
-        results: dict[str, list[Any]] = {name: [None] * len(rows) for name in encoded}
+        results: list[dict[str, Any]] = [{} for _ in rows]
         # Reading outputs waits for the device. So several batches start first, and each is built while the last runs.
         for group in batch_by_tokens([sum(sizes[at] for at in batch) for batch in batches], _MAX_OUTPUTS_AT_ONCE):
             started = [(batches[index], self([rows[at] for at in batches[index]])) for index in group]
             for batch, outputs in started:
                 for name, own in outputs.items():
-                    finished = finish(self._tasks[name], own, [rows[at][name] for at in batch])
-                    for at, result in zip(batch, finished, strict=True):
-                        results[name][at] = result
+                    members = [at for at in batch if name in rows[at]]
+                    finished = finish(self._tasks[name], own, [rows[at][name] for at in members])
+                    for at, result in zip(members, finished, strict=True):
+                        results[at][name] = result
         return results
 
     def evaluate(self, task: str, examples: Data) -> dict[str, float]:
-        """Score labelled examples, or the dev split of a data set."""
-        own = list(as_examples(labelled_for(task, dev_of(examples), self.provenance)))
-        labelled = prepared(task, self.task(task), own, "score", self.encoder.tokenizer)
-        require(labelled, f"There are no examples to score {task!r} on. Give at least one labelled example.")
-        learnt = [self.encoder.learnt_rows, self.provenance[task].learnt_rows]
-        report_learnt_rows(task, own, self.tasks[task].needs_labels, learnt)
-        answers = self._predict({task: self.tasks[task]}, labelled)[task]
-        return self.tasks[task].score(answers, [example.label for example in labelled])
+        """Score labelled examples, a DataFrame, or the dev split of a data set."""
+        return self._score({task: examples})[task]
 
-    def evaluate_all(self, data: Mapping[str, Data]) -> Scores:
-        """Score several tasks, and give the paper's overall score with them."""
+    def evaluate_all(self, data: Mapping[str, Data] | Any) -> Scores:
+        """Score several tasks, and give the paper's overall score with them. A text is encoded once for all.
+
+        `data` has each task's examples by name. Or it is one DataFrame or file, on which every task is scored whose
+        columns it has.
+        """
+        if is_table(data):
+            data = self._read_to_score(data)
         require(isinstance(data, Mapping) and data, "Give the examples of at least one task, as in {'mood': sst.dev}.")
-        return self.summarise({name: self.evaluate(name, examples) for name, examples in data.items()})
+        return self.summarise(self._score(data))
 
     def summarise(self, scores: Mapping[str, dict[str, float]]) -> Scores:
         """Add the overall score to the results of `evaluate`."""
@@ -372,6 +402,33 @@ class MultiTaskModel(nn.Module):
         for name, count in cut.items():
             report_cut_texts(count, len(answers[name]), self.encoder.tokenizer.max_length, name)
         return answers
+
+    def _read_to_score(self, table: Any, task: str | None = None) -> dict[str, Split]:
+        data = scoring_files.read_for_tasks(self, table, task=task)
+        for note in dict.fromkeys(note for examples in data.values() for note in examples.notes):
+            logger.warning(note)
+        return data
+
+    def _score(self, data: Mapping[str, Data]) -> dict[str, dict[str, float]]:
+        model, labelled = self._snapshot(), {}
+        tokenizer = model.encoder.tokenizer
+        for name, given in data.items():
+            task = model.task(name)
+            examples = model._read_to_score(given, name)[name] if is_table(given) else dev_of(given)
+            own = list(as_examples(labelled_for(name, examples, model.provenance)))
+            labelled[name] = prepared(name, task, own, "score", tokenizer)
+            require(labelled[name], f"There are no examples to score {name!r} on. Give at least one labelled example.")
+            learnt = [model.encoder.learnt_rows, model.provenance[name].learnt_rows]
+            report_learnt_rows(name, own, task.needs_labels, learnt)
+
+        encoded = {name: model.tasks[name].encode(own, tokenizer, labelled=False) for name, own in labelled.items()}
+        for name, items in encoded.items():
+            report_cut_texts(sum(item.cut for item in items), len(items), tokenizer.max_length, name)
+        answers: dict[str, list[Any]] = {}
+        for rows in rows_by_group(encoded):
+            results = (model.map_outputs(chunk, lambda task, *batch: task.decode(*batch)) for chunk in chunked(rows))
+            answers |= rows.by_example([result for chunk in results for result in chunk])
+        return {name: model.tasks[name].score(answers[name], [e.label for e in labelled[name]]) for name in data}
 
     def _read_distinct(self, sequences: Sequence[Tokens], groups: Sequence[int] | None = None) -> Tensor:
         distinct, places = deduplicate(sequences, groups or [0] * len(sequences))

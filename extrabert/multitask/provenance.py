@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from extrabert.data import Example, Reading, Split, Splits
 from extrabert.data.cells import alphanumeric
 from extrabert.data.example import as_examples
+from extrabert.data.formats.frames import is_table
 from extrabert.data.labels import label_key
 from extrabert.data.learnt_rows import LearntRows, row_keys
+from extrabert.data.request import Request, read_requests
 from extrabert.data.tables.column_names import names_labels
 from extrabert.errors import require
 from extrabert.log import logger
@@ -71,19 +73,30 @@ def report_learnt_rows(name: str, examples: Sequence[Example], labelled: bool, r
 
 
 def splits_for(name: str, data: Data, dev: Data | None, provenance: Mapping[str, Provenance]) -> Splits:
+    like = provenance[name].reading if name in provenance else None
+    data = _read(name, data, like, split=None) if is_table(data) else data
+    if is_table(dev):
+        dev = _read(name, dev, getattr(getattr(data, "train", data), "reading", like), split=False)
     given = as_splits(name, data, dev)
     train, dev = (labelled_for(name, part, provenance) for part in (given.train, given.dev))
     return replace(given, train=train, dev=dev)
 
 
+def _read(name: str, table: Any, like: Reading | None, split: Literal[False] | None) -> Splits:
+    """A column of the task's name holds its labels, unless it was trained on another."""
+    is_column = name in list(getattr(table, "column_names", getattr(table, "columns", ())))
+    label = name if is_column and not (like and like.names("label")) else None
+    return read_requests(table, {name: Request(label=label, like=like, split=split)})[name]
+
+
 def require_own_label_column(name: str, examples: Split, provenance: Mapping[str, Provenance]) -> None:
     """Numbers and booleans fit many tasks, so a column of them is not taken merely for being the only one left."""
-    column, own = examples.columns.get("label"), provenance[name].reading.columns.get("label")
-    if column is None or own is None or not examples.reading.label_guessed:
+    column, own = (", ".join(reading.names("label")) for reading in (examples.reading, provenance[name].reading))
+    if not (column and own and examples.reading.label_guessed):
         return
     if alphanumeric(column) in (alphanumeric(own), alphanumeric(name)):
         return
-    names = {task: (task, each.reading.columns.get("label", "")) for task, each in provenance.items()}
+    names = {task: (task, ", ".join(each.reading.names("label"))) for task, each in provenance.items()}
     owners = [task for task in names if alphanumeric(column) in map(alphanumeric, names[task])]
     is_plain = names_labels(column) or any(isinstance(example.label, str | list) for example in examples)
     require(

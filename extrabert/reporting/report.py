@@ -1,5 +1,6 @@
 """What a training run did."""
 
+import html
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -83,7 +84,7 @@ class TaskReport:
 
 @dataclass
 class Report:
-    """The result of `fit`. Printing it gives a short summary.
+    """The result of `fit`. Printing it gives a short summary, and a notebook shows the whole page.
 
     Attributes:
         history: The dev scores at each evaluation.
@@ -143,6 +144,13 @@ class Report:
     def save_html(self, path: str | Path) -> None:
         """Write one self-contained page. It quotes dev texts, so share it only where you would share them."""
         pages.save(self.to_html(), path)
+
+    def _repr_html_(self) -> str:
+        """For a notebook. A frame keeps the page's styles to itself."""
+        style = "width: 100%; height: 40em; border: 0; resize: vertical"
+        return (
+            f'<iframe sandbox title="Training report" style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+        )
 
     def to_html(self) -> str:
         scores = [

@@ -12,7 +12,7 @@ from extrabert.model import BertEncoder
 from extrabert.model.attention import MASKED
 from extrabert.model.packing import PackedBatch
 from extrabert.tasks import Task
-from extrabert.tasks.task import Row
+from extrabert.tasks.rows import Row
 
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 

@@ -69,10 +69,13 @@ def replacing_files(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. If the block succeeds, that file takes the place of `path`."""
+    """Yield a path to write to. If the block succeeds, that file takes the place of `path`.
+
+    A later call removes what a killed one left: its draft, and any folder whose name begins as the draft's does.
+    """
     with _lock(path.with_name(f".{path.name}{_LOCK}"), path, 0):
-        for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
-            abandoned.unlink()
+        for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}*"):
+            shutil.rmtree(abandoned) if abandoned.is_dir() else abandoned.unlink()
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
         try:
             yield draft

@@ -46,6 +46,10 @@ class Classification(LabelledTask):
             require_choice("metric", self.metric, self.score(self.labels, self.labels))
 
     @classmethod
+    def reading_options(cls) -> dict[str, Any]:
+        return {"label_separator": ""}
+
+    @classmethod
     def from_examples(cls, examples: Sequence[Example], **options: Any) -> Self:
         require(
             all(isinstance(example.label, Hashable) for example in examples),

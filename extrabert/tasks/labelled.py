@@ -52,6 +52,10 @@ class LabelledTask(Task):
             "Correct it, or add it to the task's labels."
         )
 
+    def labels_in(self, label: Any) -> Iterable[Hashable]:
+        """The several labels that one example has, each of which must stay in training somewhere."""
+        return label if is_list_of_labels(label) else ()
+
     def serving_notes(self) -> dict[str, Any]:
         return {"labels": list(self.labels)}
 

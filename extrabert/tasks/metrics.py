@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# Thai, Lao, Burmese, Khmer, kana and Chinese characters.
+_WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
+_BEYOND_LATIN = re.compile(r"(?![\0-\u036f\u1e00-\u1eff])[^\W\d]")
 
 
 def f1(hits: float, true: float, predicted: float) -> float:
@@ -42,9 +46,15 @@ def value_scores(true: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
 
 
 def answer_match(answer: str, right_answers: Sequence[str]) -> tuple[float, float]:
-    """SQuAD's F1 over words, and its exact match, each against the nearest right answer (Rajpurkar et al. 2016)."""
+    """SQuAD's F1 over words, and its exact match, each against the nearest right answer (Rajpurkar et al. 2016).
+
+    In a script without spaces each character is a word, and other scripts lose their own punctuation too, as in MLQA.
+    """
 
     def words(text: str) -> list[str]:
+        if _BEYOND_LATIN.search(text):
+            text = "".join(character for character in text if unicodedata.category(character)[0] != "P")
+            text = _WITHOUT_SPACES.sub(r" \g<0> ", text)
         return re.sub(r"\b(?:an?|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
 
     given, rights = words(answer), list(filter(None, map(words, right_answers))) or [[]]

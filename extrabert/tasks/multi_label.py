@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from extrabert.data import Example
+from extrabert.data.example import unknown_labels
 from extrabert.data.labels import are_multi_hot
 from extrabert.decoding.labels import above_thresholds, by_label
 from extrabert.errors import InputError, quote_list, quoted, require, require_choice
@@ -23,12 +24,15 @@ from extrabert.tasks.labelled import LabelledTask, in_order, is_list_of_labels
 from extrabert.tasks.task import Encoded, register_task
 
 _MIN_LABELS_TO_TUNE_ON = 50
+_UNKNOWN = -1
 
 
 @register_task("multi_label")
 @dataclass(frozen=True)
 class MultiLabel(LabelledTask):
     """Binary cross-entropy for each of `labels`. An answer lists those that apply. Scores: micro and macro F1.
+
+    A target is 1 for a label that applies, 0 for one that does not, and -1 for one that `PartialLabels` leaves unknown.
 
     Attributes:
         thresholds: The probability from which a label applies: one for all, or a dict for some labels.
@@ -88,10 +92,16 @@ class MultiLabel(LabelledTask):
             raise InputError(f"its label is {quoted(label)}. List the labels that apply, or give [] for none.")
         applies = np.zeros(self.outputs, bool)
         applies[list(map(self.index, label))] = True
-        return applies
+        if not (unknown := unknown_labels(label)):
+            return applies
+        marks = applies.astype(np.int8)
+        marks[list(map(self.index, unknown))] = _UNKNOWN
+        return marks
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(outputs, targets.float(), reduction="sum")
+        marks = targets.float()
+        known = (marks != _UNKNOWN).float()
+        return functional.binary_cross_entropy_with_logits(outputs, marks * known, known, reduction="sum")
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
         chances = self.served(outputs).numpy(force=True)
@@ -100,12 +110,13 @@ class MultiLabel(LabelledTask):
         return above_thresholds(chances, self.labels, self._thresholds)
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
-        true, chances = torch.from_numpy(np.array(list(map(self.target, labels)))), outputs.sigmoid()
+        marks, chances = torch.from_numpy(np.array(list(map(self.target, labels)), np.int8)), outputs.sigmoid()
+        true, known = marks == 1, marks != _UNKNOWN
         if true.sum() < _MIN_LABELS_TO_TUNE_ON:
             return self
 
         def micro_f1(task: Self) -> float:
-            chosen = chances >= torch.tensor(task._thresholds)
+            chosen = (chances >= torch.tensor(task._thresholds)) & known
             return metrics.f1(int((chosen & true).sum()), int(true.sum()), int(chosen.sum()))
 
         # A tie goes to the threshold nearest to 0.5.
@@ -147,6 +158,8 @@ class MultiLabel(LabelledTask):
     def _counts(self, predictions: Sequence[Any], labels: Sequence[Any]) -> list[Counter[Any]]:
         """By label: how often it is right, true and predicted."""
         true, predicted = list(map(self._named, labels)), list(map(self._named, predictions))
+        for at, unknown in enumerate(map(unknown_labels, labels)):
+            predicted[at] = [label for label in predicted[at] if not unknown or label not in self._named(unknown)]
         hits = [[label for label in a if label in b] for a, b in zip(true, predicted, strict=True)]
         return [Counter(label for row in rows for label in row) for rows in (hits, true, predicted)]
 

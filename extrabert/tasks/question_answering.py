@@ -56,7 +56,7 @@ class QuestionAnswering(Task):
     @classmethod
     def recognises(cls, examples: Sequence[Example]) -> bool:
         labels = (e.label[0] if isinstance(e.label, list | tuple) and e.label else e.label for e in examples)
-        return any(isinstance(label, Mapping) and "text" in label for label in labels)
+        return any(isinstance(label, Mapping) and "text" in label and "label" not in label for label in labels)
 
     @property
     def outputs(self) -> int:

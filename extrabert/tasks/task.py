@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self
@@ -53,22 +53,6 @@ class Encoded:
     @property
     def cut(self) -> bool:
         return any(tokens.cut for tokens in self.sequences)
-
-
-Row = Mapping[str, Encoded]
-"""One row of a table, as each of the tasks that it has a label for encodes it. The encoder reads its text once."""
-
-
-def length_of(row: Row) -> int:
-    return max(item.length for item in row.values())
-
-
-def by_task(rows: Iterable[Row]) -> dict[str, list[Encoded]]:
-    items: dict[str, list[Encoded]] = {}
-    for row in rows:
-        for name, item in row.items():
-            items.setdefault(name, []).append(item)
-    return items
 
 
 def outputs_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from extrabert import distributed
 from extrabert.data import Example
+from extrabert.data.example import unknown_labels
 from extrabert.errors import InputError, require
 from extrabert.gradients import Strategy
 from extrabert.model import BertEncoder
@@ -22,10 +23,12 @@ from extrabert.storage.snapshot import digest, write_json
 from extrabert.training.sampler import Sampler
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
+from extrabert.training.task_data import TaskData
 
 FORMAT_VERSION = 1
 _RECORD_FILE = "checkpoint.json"
 _TENSORS_FILE = "checkpoint.safetensors"
+_SHARED_ROWS = "the tasks that share rows"
 
 Identity = dict[str, Any]
 Tensors = Mapping[str, Mapping[str, Tensor]]
@@ -80,6 +83,11 @@ class Checkpoints:
             raise AlreadyFinishedError(f"The run in {self.folder} has finished. Load its model instead.")
         return record["progress"]
 
+    def draws_tasks_apart(self) -> bool:
+        """Whether the stored run shares no rows. One from a release that never did must go on as it began."""
+        record = self.record()
+        return bool(record and (record["progress"] or record["retired"]) and not record["run"].get(_SHARED_ROWS))
+
     def tensors(self) -> Tensors:
         stored = (self.record() or {}).get("digest")
         require(
@@ -129,7 +137,12 @@ def state_of(strategy: Strategy) -> Mapping[str, Tensor]:
 
 
 def identify(
-    model: MultiTaskModel, strategy: Strategy, settings: Settings, budget: Budget, samplers: Mapping[str, Sampler]
+    model: MultiTaskModel,
+    strategy: Strategy,
+    settings: Settings,
+    budget: Budget,
+    tasks: Mapping[str, TaskData],
+    samplers: Mapping[str, Sampler],
 ) -> Identity:
     """All that decides a run's updates, under names that an error can show. Texts appear only as digests."""
     identity = identify_setup(model.encoder, settings, budget) | {
@@ -137,11 +150,12 @@ def identify(
         "strategy": type(strategy).__name__,
         **_flattened(strategy.arguments(), "the strategy"),
         "tasks": list(model.tasks),
-        "tasks with data": list(samplers),
+        "tasks with data": list(tasks),
+        _SHARED_ROWS: [list(sampler.tasks) for sampler in samplers.values() if len(sampler.tasks) > 1],
     }
-    for name, sampler in samplers.items():
-        identity |= identify_data(name, sampler.train, sampler.given_dev)
-        identity |= _flattened(recipes.to_json(sampler.task), repr(name))
+    for name, data in tasks.items():
+        identity |= identify_data(name, data.train, data.given_dev)
+        identity |= _flattened(recipes.to_json(data.task), repr(name))
     return as_stored(identity)
 
 
@@ -159,9 +173,13 @@ def identify_setup(encoder: BertEncoder, settings: Settings, budget: Budget) -> 
 def identify_data(name: str, train: Sequence[Example], dev: Sequence[Example]) -> Identity:
     identity = {}
     for part, examples in [("training", train), ("dev", dev)]:
-        digest = digest_of((e.texts, e.label, *([e.spans] if e.spans else [])) for e in examples)
+        digest = digest_of(map(_content, examples))
         identity[f"the {part} data of {name!r}"] = f"{len(examples)} examples, digest {digest}"
     return identity
+
+
+def _content(example: Example) -> tuple[Any, ...]:
+    return example.texts, example.label, *filter(None, [example.spans, unknown_labels(example.label)])
 
 
 def without_dev_data(identity: Identity) -> Identity:

@@ -1,7 +1,7 @@
 """Evaluation during a run: dev scores, the best weights so far, and each task's part of the report."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,13 @@ from extrabert.errors import require, require_choice
 from extrabert.model.hardware import weights_on_host
 from extrabert.multitask import MultiTaskModel
 from extrabert.reporting.report import Evaluation, TaskReport
-from extrabert.tasks import Task
+from extrabert.tasks import Encoded, Task
 from extrabert.tasks.findings import Answer, Concern, Finding
+from extrabert.tasks.rows import Row, rows_by_group
 from extrabert.tasks.task import outputs_by_example, with_confidence
-from extrabert.training.sampler import Sampler
+from extrabert.training.feature_cache import cached
 from extrabert.training.settings import Settings
+from extrabert.training.task_data import TaskData
 
 _EXAMPLES_BETWEEN_PAUSES = 512
 
@@ -34,23 +36,42 @@ class DevResult:
     """The head's raw outputs, for a task that calibrates."""
 
 
-def evaluate_dev(model: MultiTaskModel, name: str, sampler: Sampler, pause: Callable[[], None]) -> DevResult:
-    """Each process answers its share, and all gather every answer, so that each example counts once."""
-    task, labels = sampler.task, [example.label for example in sampler.dev]
+class DevSets:
+    """The dev examples of all tasks that have any. A text is encoded once for all the tasks that score it."""
 
-    def finish(task: Task, outputs: torch.Tensor, items: Any) -> list[Any]:
-        return outputs_by_example(outputs, items) if task.calibrates else with_confidence(task, outputs, items)
+    def __init__(self, model: MultiTaskModel, tasks: Mapping[str, TaskData]) -> None:
+        self._model, self._tasks = model, {name: data for name, data in tasks.items() if data.dev}
+        self._groups = rows_by_group({name: data.encoded_dev for name, data in self._tasks.items()})
+        self._to_read: Sequence[Sequence[Row]] = self._groups
 
-    rank, count, results = distributed.rank(), distributed.world_size(), list[Any]()
-    for chunk in chunked(sampler.encoded_dev, _EXAMPLES_BETWEEN_PAUSES * count):
-        shares = distributed.all_gather(model.map_outputs({name: chunk[rank::count]}, finish)[name])
-        results += [shares[at % count][at // count] for at in range(len(chunk))]
-        pause()
+    def cache_features(self) -> None:
+        self._to_read = [cached(self._model, rows, np.arange(len(rows))) for rows in self._groups]
+
+    def evaluate(self, pause: Callable[[], None] = lambda: None) -> dict[str, DevResult]:
+        """Each process answers its share, and all gather every answer, so that each example counts once."""
+
+        def finish(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> list[Any]:
+            return outputs_by_example(outputs, items) if task.calibrates else with_confidence(task, outputs, items)
+
+        rank, count, by_task = distributed.rank(), distributed.world_size(), dict[str, list[Any]]()
+        for rows, to_read in zip(self._groups, self._to_read, strict=True):
+            results: list[dict[str, Any]] = []
+            for chunk in chunked(to_read, _EXAMPLES_BETWEEN_PAUSES * count):
+                shares = distributed.all_gather(self._model.map_outputs(chunk[rank::count], finish))
+                results += [shares[at % count][at // count] for at in range(len(chunk))]
+                pause()
+            by_task |= rows.by_example(results)
+        return {name: _scored(data, by_task[name]) for name, data in self._tasks.items()}
+
+
+def _scored(data: TaskData, results: list[Any]) -> DevResult:
+    """`results` are answers or, for a task that calibrates, its head's outputs."""
+    task, labels = data.task, [example.label for example in data.dev]
     outputs = torch.from_numpy(np.concatenate(results)) if task.calibrates else None
     if outputs is not None:
         task = task.calibrate(outputs, labels)
         sizes = [sum(map(len, chunk)) for chunk in chunked(results, _EXAMPLES_BETWEEN_PAUSES)]
-        chunks = zip(outputs.split(sizes), chunked(sampler.encoded_dev, _EXAMPLES_BETWEEN_PAUSES), strict=True)
+        chunks = zip(outputs.split(sizes), chunked(data.encoded_dev, _EXAMPLES_BETWEEN_PAUSES), strict=True)
         results = [answer for part, items in chunks for answer in with_confidence(task, part, items)]
     return DevResult(task, results, task.score([answer for answer, _ in results], labels), outputs)
 
@@ -58,10 +79,10 @@ def evaluate_dev(model: MultiTaskModel, name: str, sampler: Sampler, pause: Call
 class BestWeights:
     """Judges evaluations by `settings.keep_best`: "overall", a task's name, or "task.metric"."""
 
-    def __init__(self, model: MultiTaskModel, samplers: Mapping[str, Sampler], settings: Settings) -> None:
+    def __init__(self, model: MultiTaskModel, tasks: Mapping[str, TaskData], settings: Settings) -> None:
         self._model, self._settings = model, settings
         self.weights: dict[str, Tensor] = {}
-        scored = {name: sampler for name, sampler in samplers.items() if sampler.dev}
+        scored = {name: data for name, data in tasks.items() if data.dev}
         require(scored or settings.patience is None, "patience needs dev examples that are not trained on. Give some.")
         self._task = self._metric = None
         if (criterion := settings.keep_best or "overall") != "overall":
@@ -99,36 +120,36 @@ class BestWeights:
         return -scores[self._metric] if task.is_error(self._metric) else scores[self._metric]
 
 
-def task_report(sampler: Sampler, result: DevResult | None) -> TaskReport:
-    task = result.task if result else sampler.task
+def task_report(data: TaskData, result: DevResult | None) -> TaskReport:
+    task = result.task if result else data.task
     baseline = None
     findings: list[Finding] = []
     if result:
-        findings = task.findings(sampler.train, sampler.dev, result.answers)
+        findings = task.findings(data.train, data.dev, result.answers)
         if result.outputs is not None:
-            findings += task.calibration_findings(result.outputs, [example.label for example in sampler.dev])
-        if (trivial := task.baseline_answers(sampler.train, sampler.dev)) is not None:
-            baseline = task.score(trivial, [example.label for example in sampler.dev])
+            findings += task.calibration_findings(result.outputs, [example.label for example in data.dev])
+        if (trivial := task.baseline_answers(data.train, data.dev)) is not None:
+            baseline = task.score(trivial, [example.label for example in data.dev])
             if task.headline(result.scores) <= task.headline(baseline):
                 findings.insert(0, Concern("No better on dev than the baseline, which needs no model."))
     for count, reason in [
-        (sampler.dev_in_training, "they are also in the training data"),
-        (sampler.dev_learnt_earlier, "an earlier training may have learnt them"),
+        (data.dev_in_training, "they are also in the training data"),
+        (data.dev_learnt_earlier, "an earlier training may have learnt them"),
     ]:
         if count:
             findings.insert(0, Concern(f"{count:,} dev examples were not scored, because {reason}."))
-    if not sampler.drawn:
+    if not data.drawn:
         findings.insert(0, Concern("Not trained: no step took its examples. Give the run a larger budget."))
     return TaskReport(
         description=task.describe(),
-        examples=len(sampler),
-        dev_examples=len(sampler.dev),
-        drawn=sampler.drawn,
-        never_seen=max(0, len(sampler) - sampler.drawn),
-        cut=sampler.cut,
-        dev_in_training=sampler.dev_in_training,
-        dev_learnt_earlier=sampler.dev_learnt_earlier,
+        examples=len(data),
+        dev_examples=len(data.dev),
+        drawn=data.drawn,
+        never_seen=max(0, len(data) - data.drawn),
+        cut=data.cut,
+        dev_in_training=data.dev_in_training,
+        dev_learnt_earlier=data.dev_learnt_earlier,
         baseline=baseline,
         findings=findings,
-        answers=[(a, e.label) for (a, _), e in zip(result.answers, sampler.dev, strict=True)] if result else [],
+        answers=[(a, e.label) for (a, _), e in zip(result.answers, data.dev, strict=True)] if result else [],
     )

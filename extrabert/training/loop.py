@@ -14,13 +14,14 @@ from extrabert.multitask import MultiTaskModel
 from extrabert.reporting.report import Evaluation, Losses, Report
 from extrabert.training.callbacks import Callback, Entry
 from extrabert.training.checkpoints import Checkpoints, Identity, differences, state_of
-from extrabert.training.evaluation import BestWeights, DevResult, evaluate_dev, task_report
+from extrabert.training.evaluation import BestWeights, DevResult, DevSets, task_report
 from extrabert.training.optimizer import BatchNormSync, Optimizer
 from extrabert.training.sampler import Sampler
 from extrabert.training.schedule import Schedule
 from extrabert.training.settings import Settings
 from extrabert.training.step import compute_gradients
 from extrabert.training.step_log import StepLog
+from extrabert.training.task_data import TaskData
 
 MAX_SKIPS_IN_A_ROW = 20
 # Checkpoints after epochs take at most about this share of a run's time, on a disk that writes this quickly.
@@ -35,6 +36,7 @@ class TrainingLoop:
         model: MultiTaskModel,
         strategy: Strategy,
         settings: Settings,
+        tasks: Mapping[str, TaskData],
         samplers: Mapping[str, Sampler],
         schedule: Schedule,
         callbacks: Sequence[Callback],
@@ -42,15 +44,16 @@ class TrainingLoop:
         identity: Identity,
     ) -> None:
         self.model, self.strategy, self.settings = model, strategy, settings
-        self.samplers, self.schedule = samplers, schedule
+        self.tasks, self.samplers, self.schedule = tasks, samplers, schedule
+        self.dev_sets = DevSets(model, tasks)
         self.callbacks = callbacks if distributed.is_main() else []
         self.checkpoints, self.identity = checkpoints, identity
         self.optimizer = Optimizer(model, settings)
-        self.best = BestWeights(model, samplers, settings)
+        self.best = BestWeights(model, tasks, settings)
         self.step_log = StepLog()
         self.interrupts = Interrupts(hold=checkpoints is not None)
         self.report = Report()
-        self.learning_modules = [*map(model.head, samplers)] if model.encoder.frozen else [model.encoder, *model.heads]
+        self.learning_modules = [*map(model.head, tasks)] if model.encoder.frozen else [model.encoder, *model.heads]
         self.has_updated = False
         self.on_first_update: Callable[[], None] = lambda: None
         self.evaluation_due = self.finished = False
@@ -75,13 +78,19 @@ class TrainingLoop:
             self.best.weights = dict(tensors["best"])
             self.report = Report.from_curves(progress["curves"])
             self.evaluation_due, self.finished = progress["evaluation_due"], progress["finished"]
+            for name, data in self.tasks.items():
+                data.drawn = progress["drawn"][name]
             for name, sampler in self.samplers.items():
-                sampler.drawn = progress["drawn"][name]
+                sampler.drawn = sum(self.schedule.step(index).get(name, 0) for index in range(self.report.steps))
         else:
             for tensor in self.model.state_dict().values():
                 distributed.broadcast(tensor)
             if self.checkpoints:
                 self.checkpoints.save(self.identity)  # Finds an unwritable folder now, and not after an epoch.
+        if self.model.encoder.frozen:
+            self.dev_sets.cache_features()
+            for sampler in self.samplers.values():
+                sampler.cache_features(self.model)
 
     def train(self) -> Report:
         self.batch_norm = BatchNormSync(self.model)
@@ -108,7 +117,7 @@ class TrainingLoop:
         # Scoring, or a callback that embeds, leaves a part in evaluation mode.
         set_mode(self.learning_modules, training=True)
         counts = self.schedule.step(report.steps)
-        rows = [{name: item} for name, count in counts.items() for item in self.samplers[name].draw(count)]
+        rows = [row for name, count in counts.items() for row in self.samplers[name].draw(count)]
         with_cosines = self.cosines_every is not None and report.steps % self.cosines_every == 0
         result = compute_gradients(
             self.model,
@@ -119,7 +128,7 @@ class TrainingLoop:
             tokens_per_pass=settings.tokens_per_pass,
             loss_scale=self.optimizer.loss_scale,
             want_gram=with_cosines,
-            unsplit_tasks=[name for name, sampler in self.samplers.items() if sampler.compares_rows],
+            unsplit_tasks=[name for name, data in self.tasks.items() if data.compares_rows],
         )
         if not self.has_updated:
             self.has_updated = True
@@ -169,18 +178,18 @@ class TrainingLoop:
             if self.evaluation_due:
                 self._checkpoint_or_stop(self._sync_clock_and_signal(), save=False)
 
-        return {name: evaluate_dev(self.model, name, each, pause) for name, each in self.samplers.items() if each.dev}
+        return self.dev_sets.evaluate(pause)
 
     def _finish(self) -> None:
         report = self.report
-        if report.history and any(sampler.dev for sampler in self.samplers.values()):
+        if report.history and any(data.dev for data in self.tasks.values()):
             report.best = self.best.choose(report.history)
             if report.best.step != report.steps:
                 self.model.load_state_dict(self.best.weights)
         report.skipped_steps = int(self.optimizer.skipped)
         answers = self.best_answers or self._evaluate_tasks()
         self.model.tasks |= {name: result.task for name, result in answers.items()}
-        report.tasks = {name: task_report(sampler, answers.get(name)) for name, sampler in self.samplers.items()}
+        report.tasks = {name: task_report(data, answers.get(name)) for name, data in self.tasks.items()}
 
     def _log(self) -> None:
         """Outside evaluating and saving, this is the only place where the host waits for the device."""
@@ -235,7 +244,7 @@ class TrainingLoop:
     def _save(self, checkpoints: Checkpoints) -> None:
         progress = {
             "curves": self.report.curves_to_json(),
-            "drawn": {name: sampler.drawn for name, sampler in self.samplers.items()},
+            "drawn": {name: data.drawn for name, data in self.tasks.items()},
             "evaluation_due": self.evaluation_due,
             "finished": self.finished,
         }

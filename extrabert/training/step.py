@@ -13,7 +13,7 @@ from extrabert.gradients import Strategy
 from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks import Encoded, Task
-from extrabert.tasks.task import Row, by_task, length_of
+from extrabert.tasks.rows import Row, by_task, length_of
 from extrabert.training.micro_batches import default_tokens_per_pass, micro_batches, share
 
 TaskLosses = dict[str, Tensor]
@@ -54,19 +54,26 @@ def compute_gradients(
     mine = share(_labelled_for(counts, rows), distributed.rank(), distributed.world_size(), unsplit_tasks)
     max_tokens = tokens_per_pass or default_tokens_per_pass(model.encoder, max(map(length_of, mine), default=0))
 
-    def accumulate(tasks: Sequence[str], group: int) -> TaskLosses:
-        """Add these tasks' gradients to `grad`, and return their local losses. `group` varies the dropout seed."""
-        losses = dict.fromkeys(tasks, torch.zeros((), device=device))
+    def passes(tasks: Sequence[str], group: int, backward: Callable[[TaskLosses], None]) -> TaskLosses:
+        """Run these tasks' rows, and return their local losses. `group` varies the dropout seed."""
+        totals = dict.fromkeys(tasks, torch.zeros((), device=device))
         for index, part in enumerate(micro_batches(model, _labelled_for(tasks, mine), max_tokens, unsplit_tasks)):
             with hardware.seeded(device, *key, distributed.rank(), group, index):
-                for name, loss in _backward(model, part, counts, loss_weights, loss_scale).items():
-                    losses[name] = losses[name] + loss
-        return losses
+                losses = _losses(model, part, counts)
+                backward({name: loss_weights[name] * loss * loss_scale for name, loss in losses.items()})
+            totals |= {name: totals[name] + loss.detach() for name, loss in losses.items()}
+        return totals
 
     tasks = list(counts)
-    if (strategy.needs_task_gradients or want_gram) and not model.encoder.frozen:
-        return _weighted_task_gradients(model, strategy, tasks, accumulate, loss_scale, key)
-    return StepResult(tasks, _all_reduce_gradients(model, accumulate(tasks, 1)))
+    if model.encoder.frozen or not (strategy.needs_task_gradients or want_gram):
+        return StepResult(tasks, _all_reduce_gradients(model, passes(tasks, 1, _backward_together)))
+
+    gradients, losses = _TaskGradients(model, tasks), TaskLosses()
+    # A backward pass costs as much as its whole micro-batch, so only tasks that share rows go into the same one.
+    for group in _sharing_rows(tasks, rows):
+        losses |= passes(group, tasks.index(group[0]) + 1, gradients.backward_each)
+    mean_losses = _all_reduce_gradients(model, {name: losses[name] for name in tasks})
+    return StepResult(tasks, mean_losses, gradients.combine(strategy, mean_losses, loss_scale, key))
 
 
 def _labelled_for(tasks: Collection[str], rows: Sequence[Row]) -> list[Row]:
@@ -75,36 +82,55 @@ def _labelled_for(tasks: Collection[str], rows: Sequence[Row]) -> list[Row]:
     return list(filter(None, narrowed))
 
 
-def _weighted_task_gradients(
-    model: MultiTaskModel,
-    strategy: Strategy,
-    tasks: list[str],
-    accumulate: Callable[[Sequence[str], int], TaskLosses],
-    loss_scale: Tensor | float,
-    key: Sequence[int],
-) -> StepResult:
-    """Give each task's encoder gradient a row of a matrix, and leave the strategy's sum of the rows in `grad`."""
-    device = model.encoder.device
-    shared = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
-    task_gradients = torch.empty(len(tasks), sum(parameter.numel() for parameter in shared), device=device)
-    reached, losses = np.zeros(len(shared), bool), TaskLosses()
-    for index, name in enumerate(tasks):
-        losses |= accumulate([name], index + 1)
-        reached |= [parameter.grad is not None for parameter in shared]
-        _flatten_gradients(shared, task_gradients[index])
-    distributed.all_reduce_sum(task_gradients)
-    mean_losses = _all_reduce_gradients(model, losses)
+def _sharing_rows(tasks: Sequence[str], rows: Sequence[Row]) -> list[list[str]]:
+    """The tasks in groups, such that no row has tasks of two."""
+    groups = [{name} for name in tasks]
+    for names in {tuple(row) for row in rows}:
+        linked = [group for group in groups if not group.isdisjoint(names)]
+        groups = [group for group in groups if group not in linked] + [set().union(*linked)] * bool(linked)
+    in_order = ([name for name in tasks if name in group] for group in groups)
+    return sorted(in_order, key=lambda group: tasks.index(group[0]))
 
-    gram = _gram(task_gradients) / loss_scale**2
-    # A step that is not finite will be skipped. Its numbers must not reach a strategy's solver or state.
-    finite = gram.isfinite().all()
-    safe_gram = torch.where(finite, gram, torch.eye(len(tasks), device=device))
-    with hardware.seeded(device, *key):
-        weights = torch.as_tensor(strategy.weigh(tasks, safe_gram, torch.where(finite, mean_losses, torch.nan)))
-    require(weights.shape == (len(tasks),), f"{type(strategy).__name__}.weigh must return one weight for each task.")
-    combined = weights.detach().to(task_gradients) @ task_gradients
-    _unflatten_gradients(shared, combined, distributed.all_reduce_max(reached.tolist()))
-    return StepResult(tasks, mean_losses, gram)
+
+def _backward_together(losses: TaskLosses) -> None:
+    torch.stack(list(losses.values())).sum().backward()
+
+
+class _TaskGradients:
+    """A matrix with each task's encoder gradient in a row. The heads' gradients stay in their `grad`."""
+
+    def __init__(self, model: MultiTaskModel, tasks: list[str]) -> None:
+        self._tasks, self._device = tasks, model.encoder.device
+        self._shared = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
+        self._sizes = [parameter.numel() for parameter in self._shared]
+        self._matrix = torch.zeros(len(tasks), sum(self._sizes), device=self._device)
+        self._reached = [False] * len(self._shared)
+
+    def backward_each(self, losses: TaskLosses) -> None:
+        """One backward pass for each task, over the forward pass that they share."""
+        for number, (name, loss) in enumerate(losses.items(), 1):
+            loss.backward(retain_graph=number < len(losses))
+            parts = self._matrix[self._tasks.index(name)].split(self._sizes)
+            for at, (parameter, part) in enumerate(zip(self._shared, parts, strict=True)):
+                if parameter.grad is not None:
+                    part.add_(parameter.grad.flatten())
+                    parameter.grad, self._reached[at] = None, True
+
+    def combine(self, strategy: Strategy, losses: Tensor, loss_scale: Tensor | float, key: Sequence[int]) -> Tensor:
+        """Leave the strategy's sum of the rows in `grad`, and return the rows' dot products."""
+        tasks = self._tasks
+        distributed.all_reduce_sum(self._matrix)
+        gram = _gram(self._matrix) / loss_scale**2
+        # A step that is not finite will be skipped. Its numbers must not reach a strategy's solver or state.
+        finite = gram.isfinite().all()
+        safe_gram = torch.where(finite, gram, torch.eye(len(tasks), device=self._device))
+        with hardware.seeded(self._device, *key):
+            weights = torch.as_tensor(strategy.weigh(tasks, safe_gram, torch.where(finite, losses, torch.nan)))
+        name = type(strategy).__name__
+        require(weights.shape == (len(tasks),), f"{name}.weigh must return one weight for each task.")
+        combined = weights.detach().to(self._matrix) @ self._matrix
+        _unflatten_gradients(self._shared, combined, distributed.all_reduce_max(self._reached))
+        return gram
 
 
 def loss_of(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Tensor:
@@ -113,18 +139,10 @@ def loss_of(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Tensor:
     return task.loss(outputs, hardware.to_device(targets, outputs.device))
 
 
-def _backward(
-    model: MultiTaskModel,
-    rows: Sequence[Row],
-    counts: Mapping[str, int],
-    weights: Mapping[str, float],
-    loss_scale: Tensor | float,
-) -> TaskLosses:
-    """One micro-batch: add its rows' part of the gradient to `grad`, and return their part of each task's mean loss."""
+def _losses(model: MultiTaskModel, rows: Sequence[Row], counts: Mapping[str, int]) -> TaskLosses:
+    """One micro-batch's part of each task's mean loss."""
     outputs, batch = model(rows), by_task(rows)
-    losses = {name: loss_of(model.tasks[name], outputs[name], items) / counts[name] for name, items in batch.items()}
-    (torch.stack([weights[name] * loss for name, loss in losses.items()]).sum() * loss_scale).backward()
-    return {name: loss.detach() for name, loss in losses.items()}
+    return {name: loss_of(model.tasks[name], outputs[name], items) / counts[name] for name, items in batch.items()}
 
 
 def _all_reduce_gradients(model: MultiTaskModel, losses: TaskLosses) -> Tensor:

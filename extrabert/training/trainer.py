@@ -24,9 +24,10 @@ from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
 from extrabert.training.dev_rows import RunRows
 from extrabert.training.loop import TrainingLoop
-from extrabert.training.sampler import Sampler
+from extrabert.training.sampler import samplers_for
 from extrabert.training.schedule import Budget, Schedule
 from extrabert.training.settings import Settings
+from extrabert.training.task_data import TaskData
 from extrabert.training.validate import validate_scores, validate_task
 
 
@@ -53,6 +54,7 @@ class MultiTaskTrainer:
         self.strategy = Sum() if strategy is None else strategy
         require(isinstance(self.strategy, Strategy), f"strategy must be like eb.Sum(), not {quoted(strategy)}.")
         self.settings = Settings.of(settings)
+        self.share_rows = self.strategy.can_share_rows
         self.progress = progress
         self.callbacks = [*callbacks, *([ProgressBar()] if progress else [])]
 
@@ -85,31 +87,33 @@ class MultiTaskTrainer:
         budget = Budget(epochs, max_steps, minutes)
         splits = self._splits(data, {} if dev is None else dev)
         rows = RunRows(splits, model.tasks, model.encoder.learnt_rows, model.provenance)
-        tokenizer, seed = model.encoder.tokenizer, settings.seed
-        samplers = {name: Sampler(name, model.tasks[name], splits[name], tokenizer, seed, rows) for name in splits}
-        for name, sampler in samplers.items():
-            validate_task(model, name, sampler)
+        tasks = {
+            name: TaskData(name, model.tasks[name], splits[name], model.encoder.tokenizer, rows) for name in splits
+        }
+        for name, task_data in tasks.items():
+            validate_task(model, name, task_data)
         self.strategy.reset()
+        self.strategy.require_tasks(list(tasks))
+        checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
+        began_apart = resume and checkpoints is not None and checkpoints.draws_tasks_apart()
+        samplers = samplers_for(tasks, settings.seed, share_rows=self.share_rows and not began_apart)
         sizes = {name: len(sampler) for name, sampler in samplers.items()}
         schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
-        checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
         distributed.initialize(model.encoder.device)
-        for name, sampler in samplers.items():
-            validate_scores(model, name, sampler)
+        for name, task_data in tasks.items():
+            validate_scores(model, name, task_data)
 
         folder = checkpoints.folder if checkpoints else None
         with showing_progress(self.progress), self._encoder_set_up(), reserved(folder):
-            identity = identify(model, self.strategy, settings, schedule.budget, samplers)
+            identity = identify(model, self.strategy, settings, schedule.budget, tasks, samplers)
             run = TrainingLoop(
-                model, self.strategy, settings, samplers, schedule, self.callbacks, checkpoints, identity
+                model, self.strategy, settings, tasks, samplers, schedule, self.callbacks, checkpoints, identity
             )
             # Under a frozen encoder, tasks without data here answer just as before.
             earlier_scores = model.scores.tasks if model.scores and model.encoder.frozen else {}
             with trained_by_this_thread(run.learning_modules), _undone_without_a_step(model, run, resume):
                 run.begin(resume=resume)
-                self._mark_as_trained(splits, samplers, rows)
-                for sampler in samplers.values() if model.encoder.frozen else ():
-                    sampler.cache_features(model)
+                self._mark_as_trained(splits, tasks, rows)
                 model.report = report = run.train()
             if rows.unrecorded_tasks and report.scores:
                 report.notes.append(
@@ -117,11 +121,11 @@ class MultiTaskTrainer:
                     "its rows. If it had any of these dev rows, their scores are too high."
                 )
                 logger.warning(report.notes[-1])
-            kept = {name: scores for name, scores in earlier_scores.items() if name not in samplers}
+            kept = {name: scores for name, scores in earlier_scores.items() if name not in tasks}
             every_score = kept | (report.scores.tasks if report.scores else {})
             model.scores = model.summarise(every_score) if every_score else None
-            for name, sampler in samplers.items():
-                if stored_head := sampler.task.stored_head:
+            for name, task_data in tasks.items():
+                if stored_head := task_data.task.stored_head:
                     model.encoder.stored_heads[stored_head] = weights_on_host(model.head(name))
                     model.encoder.learnt_rows = model.encoder.learnt_rows.merged(model.provenance[name].learnt_rows)
         distributed.reset_write_counter()
@@ -136,11 +140,11 @@ class MultiTaskTrainer:
             require_choice("task in dev", name, data)
         return {name: splits_for(name, data[name], dev.get(name), self.model.provenance) for name in data}
 
-    def _mark_as_trained(self, splits: Mapping[str, Splits], samplers: Mapping[str, Sampler], rows: RunRows) -> None:
+    def _mark_as_trained(self, splits: Mapping[str, Splits], tasks: Mapping[str, TaskData], rows: RunRows) -> None:
         """Before the first step, so that an interrupted run leaves no stale scores or records."""
         model = self.model
-        model.tasks |= {name: sampler.task for name, sampler in samplers.items()}
-        model.untrained -= samplers.keys()
+        model.tasks |= {name: data.task for name, data in tasks.items()}
+        model.untrained -= tasks.keys()
         model.scores = None
         rows.remember_in(model)
         for name, part in splits.items():

@@ -10,18 +10,18 @@ from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
 from extrabert.registry import is_built_in
 from extrabert.tasks import Task
-from extrabert.training.evaluation import evaluate_dev
-from extrabert.training.sampler import Sampler
+from extrabert.training.evaluation import DevSets
 from extrabert.training.step import loss_of
+from extrabert.training.task_data import TaskData
 
 _TRIED_ROWS = 32
 
 
-def validate_task(model: MultiTaskModel, name: str, sampler: Sampler) -> None:
-    task = sampler.task
+def validate_task(model: MultiTaskModel, name: str, data: TaskData) -> None:
+    task = data.task
     if _is_built_in(task):
         return
-    item = task.augment(sampler.encoded_train[0], np.random.default_rng(0))
+    item = task.augment(data.encoded_train[0], np.random.default_rng(0))
     if not item.count:
         return
     set_mode([model.encoder, model.head(name)], training=False)
@@ -50,28 +50,28 @@ def validate_task(model: MultiTaskModel, name: str, sampler: Sampler) -> None:
         two.requires_grad or two == 0,
         f"Task {name!r}: loss has no gradient. Compute it from the outputs, without comparing or rounding them.",
     )
-    sampler.compares_rows |= _compares_rows(model, name, sampler)
+    data.compares_rows |= _compares_rows(model, name, data)
 
 
-def validate_scores(model: MultiTaskModel, name: str, sampler: Sampler) -> None:
+def validate_scores(model: MultiTaskModel, name: str, data: TaskData) -> None:
     """Refuse a score of unknown direction now, and not after the first epoch."""
-    if sampler.dev and "score" in sampler.task.custom_methods:
-        model.summarise({name: evaluate_dev(model, name, sampler, pause=lambda: None).scores})
+    if data.dev and "score" in data.task.custom_methods:
+        model.summarise({name: DevSets(model, {name: data}).evaluate()[name].scores})
 
 
 @torch.no_grad()
-def _compares_rows(model: MultiTaskModel, name: str, sampler: Sampler) -> bool:
+def _compares_rows(model: MultiTaskModel, name: str, data: TaskData) -> bool:
     """Whether the loss of some examples differs from the sum of their halves' losses."""
     random = np.random.default_rng(0)
-    chosen = random.permutation(len(sampler))[:_TRIED_ROWS]
-    items = [sampler.task.augment(sampler.encoded_train[at], random) for at in chosen]
+    chosen = random.permutation(len(data))[:_TRIED_ROWS]
+    items = [data.task.augment(data.encoded_train[at], random) for at in chosen]
     halves = [[item for item in half if item.count] for half in (items[::2], items[1::2])]
     if not all(halves):
         return False
     with hardware.seeded(model.encoder.device, 0):
         outputs = [model([{name: item} for item in half])[name] for half in halves]
-        together = loss_of(sampler.task, torch.cat(outputs), halves[0] + halves[1])
-        apart = loss_of(sampler.task, outputs[0], halves[0]) + loss_of(sampler.task, outputs[1], halves[1])
+        together = loss_of(data.task, torch.cat(outputs), halves[0] + halves[1])
+        apart = loss_of(data.task, outputs[0], halves[0]) + loss_of(data.task, outputs[1], halves[1])
     return not torch.isclose(together, apart, rtol=1e-4, atol=1e-6)
 
 

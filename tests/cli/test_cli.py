@@ -83,7 +83,7 @@ def test_a_row_without_text_gets_no_answer_and_a_note(model):
 
 def test_an_option_for_one_of_several_files_leads_to_toml(files):
     both = [files / "mood.csv", files / "stars.csv"]
-    assert "TOML job" in cli("train", *both, "--label", "feeling", "--label", "score", status=2).stderr
+    assert "TOML job" in cli("train", *both, "--sheet", "a", "--sheet", "b", status=2).stderr
     assert "TOML job" in cli("train", *both, "--label", "feeling", status=1).stderr
 
 

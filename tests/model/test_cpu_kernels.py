@@ -131,7 +131,7 @@ def test_a_frozen_encoder_reads_each_text_once_and_trains_the_same_heads(make_mo
     sequences = counting(kept)
     train(kept, data, 4)
     assert len(sequences) <= (24 + 5) + (16 + 5) + 2 * (12 + 5)
-    monkeypatch.setattr("extrabert.training.sampler.MAX_CACHE_BYTES", 0)
+    monkeypatch.setattr("extrabert.training.feature_cache.MAX_CACHE_BYTES", 0)
     train(recomputed, data, 4)
     torch.testing.assert_close(kept.heads.state_dict(), recomputed.heads.state_dict(), atol=1e-4, rtol=0)
 

@@ -11,13 +11,13 @@ import torch
 import extrabert as eb
 from extrabert.auto.detect_kind import detect_task
 from extrabert.data import Splits
-from extrabert.training.sampler import Sampler
 from extrabert.training.step import compute_gradients
 from tests.cli.test_cli import cli
 from tests.support import (
     BUILT_IN_KINDS,
     EXAMPLES_OF_KIND,
     AtStep,
+    drawing,
     every_strategy,
     flat_gradient,
     moods,
@@ -82,10 +82,8 @@ def test_an_answer_does_not_depend_on_its_neighbours(kind, make_model):
 @every_kind
 def test_micro_batches_give_the_gradient_of_one_batch(kind, make_model):
     model = make_model({kind: task_of(kind)}, dropout=0, max_length=16).train()
-    sampler = Sampler(
-        kind, model.tasks[kind], eb.data.Splits(EXAMPLES_OF_KIND[kind](12)), model.encoder.tokenizer, seed=0
-    )
-    batch, gradients = {kind: sampler.draw(12)}, []
+    draw = drawing(model.tasks[kind], EXAMPLES_OF_KIND[kind](12), model.encoder.tokenizer)
+    batch, gradients = {kind: draw(12)}, []
     for tokens_per_pass in (10_000, 20):
         model.zero_grad()
         compute_gradients(model, eb.Sum(), rows_of(batch), 0, tokens_per_pass=tokens_per_pass)

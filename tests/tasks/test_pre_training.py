@@ -8,16 +8,14 @@ from transformers import AutoModel, AutoTokenizer
 import extrabert as eb
 from extrabert.auto.plan import Plan
 from extrabert.data import Example, Splits
-from extrabert.training.sampler import Sampler
-from tests.support import SMALL, documents, rows_of, same_weights, snapshot, train
+from extrabert.training.task_data import TaskData
+from tests.support import SMALL, documents, drawing, rows_of, same_weights, snapshot, train
 
 
 def test_masks_follow_berts_rule_and_are_fresh_each_time(from_hub):
     tokenizer = eb.BertEncoder.from_pretrained(from_hub(SMALL)).tokenizer
-    sampler = Sampler(
-        "lm", eb.MaskedLM(), eb.data.Splits([Example("the cat naps in a warm sun " * 3)]), tokenizer, seed=0
-    )
-    original, drawn = sampler.encoded_train[0].sequences[0].ids, sampler.draw(3000)
+    draw = drawing(eb.MaskedLM(), [Example("the cat naps in a warm sun " * 3)], tokenizer)
+    original, drawn = tokenizer.encode(["the cat naps in a warm sun " * 3])[0].ids, draw(3000)
     shown, true = [], []
     for item in drawn:
         [tokens] = item.sequences
@@ -35,8 +33,8 @@ def test_masks_follow_berts_rule_and_are_fresh_each_time(from_hub):
 
 def test_a_long_document_loses_no_token(make_model):
     tokenizer, text = make_model().encoder.tokenizer, "the cat naps and a dog runs " * 50
-    sampler = Sampler("lm", eb.MaskedLM(length=20), eb.data.Splits([Example(text), Example("")]), tokenizer, seed=0)
-    passages = [item.sequences[0].ids for item in sampler.encoded_train]
+    data = TaskData("lm", eb.MaskedLM(length=20), eb.data.Splits([Example(text), Example("")]), tokenizer)
+    passages = [item.sequences[0].ids for item in data.encoded_train]
     assert max(map(len, passages)) <= 20
     assert np.concatenate([ids[1:-1] for ids in passages]).tolist() == tokenizer.locate([text])[0].ids.tolist()
 

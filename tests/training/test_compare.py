@@ -75,7 +75,7 @@ def test_a_task_alone_gets_as_many_examples_whatever_its_size(tiny):
 def test_a_small_task_alone_gets_enough_steps(tiny, monkeypatch):
     steps, train = [], TrainingLoop.train
     monkeypatch.setattr(TrainingLoop, "train", lambda run: steps.append(run.schedule.total) or train(run))
-    data = {name: eb.data.Splits(moods(size), unseen(moods(5))) for name, size in [("small", 12), ("large", 300)]}
+    data = {name: eb.data.Splits(moods(size, size), unseen(moods(5))) for name, size in [("small", 12), ("large", 300)]}
     together = eb.compare(data, tiny, 1, seeds=2, progress=False).trials[0]
     assert together.drawn["small"] < 64 and steps[1] >= 0.9 * steps[0]
 

@@ -30,7 +30,7 @@ def together(request, tiny, tmp_path_factory):
 
 def test_processes_compute_the_gradient_of_one_batch(together, tiny):
     count, folder = together
-    expected = workers.step_gradients(workers.plain_model(tiny))
+    expected = workers.step_gradients(workers.plain_model(tiny)) | workers.shared_gradients(tiny)
     for rank in range(count):
         for strategy, gradient in load_file(folder / f"gradients{rank}").items():
             assert relative_error(gradient, expected[strategy]) < 1e-5, strategy

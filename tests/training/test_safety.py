@@ -158,7 +158,7 @@ def test_checkpoints_after_epochs_wait_until_they_are_a_small_share_of_the_time(
     assert progress == [None] * 10
 
 
-def test_generators_train_and_a_data_frame_gets_advice(make_model, tiny):
+def test_generators_train_and_a_data_frame_is_scored(make_model, tiny):
     lists, generators = make_model(), make_model()
     for model, form in [(lists, list), (generators, iter)]:
         trainer = eb.MultiTaskTrainer(model, progress=False)
@@ -166,9 +166,9 @@ def test_generators_train_and_a_data_frame_gets_advice(make_model, tiny):
     assert lists.scores == generators.scores is not None
     assert eb.train({"mood": iter(moods(40))}, tiny, **QUICK).report.tasks["mood"].examples == 36
     frame = pandas.DataFrame({"text": ["good"], "label": ["good"]})
-    for call in (lambda: lists.evaluate_all(frame), lambda: eb.train({"mood": moods(9)}, tiny, dev=frame)):
-        with pytest.raises(eb.InputError, match="Give"):
-            call()
+    assert lists.evaluate_all(frame)["mood"] == lists.evaluate("mood", [Example("good", label="good")])
+    with pytest.raises(eb.InputError, match="Give"):
+        lists.predict("mood", frame)
 
 
 @dataclass(frozen=True)

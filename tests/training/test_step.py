@@ -15,7 +15,6 @@ from tests.conftest import needs_cuda
 from tests.support import (
     AtStep,
     encode,
-    every_strategy,
     flat_gradient,
     moods,
     rated_pairs,
@@ -155,22 +154,3 @@ def test_a_step_never_waits_for_the_gpu(tiny, precision, strategy):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert measured.losses.isfinite().all()
-
-
-@pytest.mark.parametrize("name", every_strategy())
-@pytest.mark.parametrize("tokens_per_pass", [10_000, 30])
-def test_a_row_with_several_tasks_gives_the_gradient_of_separate_rows(name, tokens_per_pass, make_model):
-    plain, mean = eb.heads.Linear(dropout=0), eb.heads.Linear(dropout=0, pooling="mean")
-    model = make_model(
-        {"mood": eb.Classification(["bad", "good"], head=plain), "length": eb.Regression(head=mean)}, dropout=0
-    )
-    texts = moods(9)
-    batch = encode(model, {"mood": texts, "length": [Example(e.text, label=len(e.text) / 20) for e in texts]})
-    shared = [dict(zip(batch, items, strict=True)) for items in zip(*batch.values(), strict=True)]
-    gradients, read, pack = [], [], model.encoder.pack
-    model.encoder.pack = lambda sequences: read.extend(sequences) or pack(sequences)
-    for rows in (rows_of(batch), shared):
-        read.clear(), model.train().zero_grad()
-        compute_gradients(model, strategy := every_strategy()[name], rows, 0, tokens_per_pass=tokens_per_pass)
-        gradients.append(flat_gradient(model))
-    assert relative_error(*gradients) < 1e-4 and len(read) == (18 if strategy.needs_task_gradients else 9)

@@ -8,7 +8,7 @@ import pytest
 import extrabert as eb
 from extrabert.auto.holdout import hold_out
 from extrabert.data import Example, Splits
-from extrabert.training.sampler import fitted
+from extrabert.training.task_data import fitted
 from tests.support import moods, rated_pairs, same_weights, snapshot, three_data, train, unseen
 from tests.training.test_resume import interrupt
 

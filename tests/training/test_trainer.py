@@ -8,11 +8,10 @@ import torch
 import extrabert as eb
 from extrabert.data import Example, Splits
 from extrabert.training.optimizer import Optimizer, default_learning_rate
-from extrabert.training.sampler import Sampler
 from extrabert.training.settings import Settings
 from extrabert.training.step import compute_gradients
 from tests.multitask.custom import Count, Wide
-from tests.support import encode, moods, rated_pairs, rows_of, same_weights, snapshot, three_data, train
+from tests.support import drawing, encode, moods, rated_pairs, rows_of, same_weights, snapshot, three_data, train
 
 STRATEGIES = [eb.Sum(), eb.Sum(equal_batches=True), eb.Sequential(), eb.PCGrad(main="mood")]
 
@@ -114,10 +113,8 @@ def test_the_seed_fixes_a_run_and_leaves_the_callers_generator_alone(tiny):
 
 def test_no_row_comes_twice_before_every_row_has_come_once(tiny):
     examples = [Example("cat", label=index) for index in range(10)]
-    sampler = Sampler(
-        "x", eb.Classification(range(10)), eb.data.Splits(examples), eb.BertEncoder.from_pretrained(tiny).tokenizer, 0
-    )
-    drawn = [int(item.targets[0]) for count in (3, 9, 1, 17) for item in sampler.draw(count)]
+    draw = drawing(eb.Classification(range(10)), examples, eb.BertEncoder.from_pretrained(tiny).tokenizer)
+    drawn = [int(item.targets[0]) for count in (3, 9, 1, 17) for item in draw(count)]
     laps = [drawn[start : start + 10] for start in (0, 10, 20)]
     assert all(sorted(lap) == list(range(10)) for lap in laps)
     assert laps[0] != laps[1] != laps[2]
@@ -147,10 +144,8 @@ def test_a_task_can_vary_an_example_at_each_draw(tiny):
         def augment(self, encoded, random):
             return replace(encoded, targets=encoded.targets + random.normal())
 
-    sampler = Sampler(
-        "x", Noisy(), eb.data.Splits([Example("cat", label=0)]), eb.BertEncoder.from_pretrained(tiny).tokenizer, 0
-    )
-    assert len({item.targets[0] for count in (2, 2) for item in sampler.draw(count)}) == 4
+    draw = drawing(Noisy(), [Example("cat", label=0)], eb.BertEncoder.from_pretrained(tiny).tokenizer)
+    assert len({item.targets[0] for count in (2, 2) for item in draw(count)}) == 4
 
 
 def test_a_users_strategy_plans_and_weighs(make_model):

@@ -13,6 +13,8 @@ from safetensors.torch import save_file
 
 import extrabert as eb
 from extrabert import distributed
+from extrabert.data import Example
+from extrabert.tasks.rows import Rows
 from extrabert.training.step import compute_gradients
 from tests.support import (
     AtStep,
@@ -20,6 +22,7 @@ from tests.support import (
     every_strategy,
     flat_gradient,
     rows_of,
+    tagged,
     three_data,
     three_tasks,
     train,
@@ -40,6 +43,35 @@ def noisy_model(tiny, device="cpu"):
     """With dropout and batch norm."""
     tasks = three_tasks() | {"mood": eb.Classification(["bad", "good"], head=eb.heads.MLP(width=8))}
     return eb.MultiTaskModel(eb.BertEncoder.from_pretrained(tiny, device=device, precision="fp32"), tasks)
+
+
+def shared_tasks():
+    plain, mean = eb.heads.Linear(dropout=0), eb.heads.Linear(dropout=0, pooling="mean")
+    return {
+        "mood": eb.Classification(["bad", "good"], head=plain),
+        "length": eb.Regression(head=mean),
+        "words": eb.Tagging(["O", "B-good", "B-bad", "I-bad"], head=plain),
+    }
+
+
+def shared_data(count, seed=0):
+    """Three kinds on the same texts. One task lacks every third row, and one has them in another order."""
+    rows = tagged(count, seed)
+    return {
+        "mood": [Example(e.text, label="good" if "B-good" in e.label else "bad") for e in rows],
+        "length": [Example(e.text, label=len(e.text) / 20) for at, e in enumerate(rows) if at % 3],
+        "words": rows[::-1],
+    }
+
+
+def shared_gradients(tiny, device="cpu", **options):
+    encoder = eb.BertEncoder.from_pretrained(tiny, device=device, precision="fp32", dropout=0)
+    model, gradients = eb.MultiTaskModel(encoder, shared_tasks()).train(), {}
+    for name, strategy in every_strategy().items():
+        model.zero_grad()
+        compute_gradients(model, strategy, list(Rows(encode(model, shared_data(7)))), 0, **options)
+        gradients[f"{name}, on shared rows"] = flat_gradient(model)
+    return gradients
 
 
 def step_gradients(model, **options):
@@ -70,7 +102,8 @@ def together(tiny, folder, device):
     model = plain_model(tiny, device)
     compute_gradients(model, eb.Sum(), rows_of(encode(model, three_data(UNEVEN))))
     torch.distributed.all_reduce = all_reduce
-    save_file(step_gradients(model, tokens_per_pass=40), folder / f"gradients{rank}")
+    gradients = step_gradients(model, tokens_per_pass=40) | shared_gradients(tiny, device, tokens_per_pass=40)
+    save_file(gradients, folder / f"gradients{rank}")
 
     report = short_fit(plain_model(tiny, device))
     noisy = noisy_model(tiny, device)
