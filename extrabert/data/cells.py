@@ -7,6 +7,7 @@ from typing import Any
 
 ABSENT = type("Absent", (), {"__repr__": lambda self: "absent"})()
 """The cell for a key that a record does not have."""
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
 def normalise(name: str) -> str:
@@ -16,7 +17,7 @@ def normalise(name: str) -> str:
 
 def alphanumeric(text: str) -> str:
     """Keep only the letters and digits, in lower case."""
-    return re.sub(r"[\W_]", "", normalise(text))
+    return _NOT_ALPHANUMERIC.sub("", text.lower() if text.isascii() else normalise(text))
 
 
 def is_list(cell: Any) -> bool:

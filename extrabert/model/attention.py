@@ -1,8 +1,9 @@
 """Attention over packed tokens: the only code that sees where one sequence ends and the next begins.
 
 An `Attention` is planned once for a batch, from its sequences' lengths, and serves every layer. It takes Q, K and V as
-one tensor of shape (tokens, 3, heads, head size), a dropout rate and a window, and returns (tokens, heads, head size).
-With a window, a token attends only to those at most that far from it.
+one tensor of shape (tokens, 3, heads, head size), a dropout rate, a window and a position bias, and returns (tokens,
+heads, head size). With a window, a token attends only to those at most that far from it. A position bias has the shape
+(heads, longest, longest), and is added to the scores.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -36,23 +37,30 @@ class BlockAttention:
         groups = group_by_length(lengths, max_padding=4096, max_sequences=_MAX_GRID_ROWS // heads)
         self.blocks = Blocks(lengths, list(groups), device)
 
-    def __call__(self, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
+    def __call__(
+        self, qkv: Tensor, dropout_rate: float, window: int | None = None, position_bias: Tensor | None = None
+    ) -> Tensor:
         outputs = []
         for block, bias in zip(self.blocks.gather(qkv), self.blocks.biases, strict=True):
             parts = block.permute(2, 0, 3, 1, 4).unbind()
             bias = None if bias is None else bias[:, None]
+            if position_bias is not None:
+                own = position_bias[None, :, : block.shape[1], : block.shape[1]]
+                bias = own.contiguous() if bias is None else bias + own
             outputs.append(in_window(_attend, parts, bias, dropout_rate, window, _QUERIES_PER_CALL).transpose(1, 2))
         return self.blocks.scatter(outputs)
 
 
 class FlashAttention:
-    """CUDA's variable-length kernel, which reads the packed tokens where they are."""
+    """CUDA's variable-length kernel, which reads the packed tokens where they are. It takes no position bias."""
 
     def __init__(self, lengths: Lengths, heads: int, device: torch.device) -> None:
         self.offsets = to_device(np.append(0, lengths.cumsum()).astype(np.int32), device)
         self.longest = int(lengths.max())
 
-    def __call__(self, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
+    def __call__(
+        self, qkv: Tensor, dropout_rate: float, window: int | None = None, position_bias: None = None
+    ) -> Tensor:
         # The public `varlen_attn` calls this operator too, but with dropout fixed at zero.
         flash = torch.ops.aten._flash_attention_forward.default
         sizes = self.offsets, self.offsets, self.longest, self.longest

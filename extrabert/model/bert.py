@@ -5,6 +5,7 @@ Activations have the shape (tokens, width): a batch's sequences lie end to end, 
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -71,11 +72,14 @@ class Transformer(nn.Module):
     def hidden_states(self, batch: PackedBatch, depth: int | None = None, *, only_outputs: bool) -> Iterator[Tensor]:
         """Yield the embeddings, and then the output of each of the first `depth` layers.
 
+        A batch that has a `start` skips the layers below it.
         With `only_outputs`, the last has just the tokens that heads read. That saves most of its layer's work.
         """
         layers = list(self.layers)[:depth]
-        hidden = self.embeddings(batch)
-        for layer in layers:
+        if hasattr(self.embeddings, "attention_bias"):
+            batch = replace(batch, attention_bias=self.embeddings.attention_bias(batch.longest))
+        first, hidden = batch.start or (0, self.embeddings(batch))
+        for layer in layers[first:]:
             yield hidden
             if layer is layers[-1]:
                 hidden = layer(hidden, batch, only_outputs)

@@ -122,4 +122,14 @@ class ModernBertConfig(BertConfig):
         return super()._of(values | thetas | {"layer_types": tuple(values.get("layer_types") or usual)})
 
 
-_CONFIGS = {"bert": BertConfig, "modernbert": ModernBertConfig}
+@dataclass(frozen=True)
+class MPNetConfig(BertConfig):
+    model_type: str = "mpnet"
+    relative_attention_num_buckets: int = 32
+
+    @property
+    def first_position(self) -> int:
+        return 2
+
+
+_CONFIGS = {"bert": BertConfig, "modernbert": ModernBertConfig, "mpnet": MPNetConfig}

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from extrabert.data.example import Input, as_examples, chunked
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import InputError, require, require_choice, require_count
-from extrabert.model import bert, cpu, hardware, modernbert
+from extrabert.model import bert, cpu, hardware, modernbert, mpnet
 from extrabert.model.attention import BlockAttention, FlashAttention
 from extrabert.model.checkpoints import files as checkpoint
 from extrabert.model.checkpoints import weight_names
@@ -33,7 +34,7 @@ from extrabert.tokenization.loading import read_tokenizer
 from extrabert.tokenization.tokenizer import Tokenizer
 from extrabert.tokenization.tokens import Tokens, report_cut_texts
 
-_NETWORKS = {"bert": bert, "modernbert": modernbert}
+_NETWORKS = {"bert": bert, "modernbert": modernbert, "mpnet": mpnet}
 _STANDARDISERS = "extrabert_standardisers"
 
 
@@ -239,9 +240,31 @@ class BertEncoder(bert.Transformer):
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
         heads = self.config.num_attention_heads
         if self.device == hardware.CPU:
-            return cpu.pack(sequences, heads, self.width, training=self.training)
-        flash = self.flash_attention and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
-        return pack(sequences, heads, self.device, FlashAttention if flash else BlockAttention)
+            batch = cpu.pack(sequences, heads, self.width, training=self.training)
+        else:
+            flash = self.flash_attention and not hasattr(self.embeddings, "attention_bias")
+            flash = flash and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
+            batch = pack(sequences, heads, self.device, FlashAttention if flash else BlockAttention)
+        cached = [tokens.cached for tokens in sequences if tokens.cached]
+        if len(cached) < len(sequences):
+            return batch
+        states = torch.cat([states for _, states in cached])
+        return replace(batch, start=(cached[0][0], functional.pad(states, (0, 0, 0, len(batch.ids) - len(states)))))
+
+    @torch.no_grad()
+    def with_lower_layers(self, sequences: Sequence[Tokens], depth: int) -> list[Tokens]:
+        """Run the first `depth` layers now, without dropout, so that later passes start above them."""
+        was_training, ready = self.training, list(sequences)
+        set_mode([self], training=False)
+        for members in self._batches(sequences):
+            with self.autocast():
+                batch = self.pack([sequences[at] for at in members])
+                [states] = deque(self.hidden_states(batch, depth, only_outputs=False), maxlen=1)
+            lengths = [len(sequences[at]) for at in members]
+            for at, own in zip(members, states[: sum(lengths)].split(lengths), strict=True):
+                ready[at] = replace(sequences[at], cached=(depth, own))
+        set_mode([self], training=was_training)
+        return ready
 
     def autocast(self) -> torch.autocast:
         dtype = hardware.activation_type(self.precision)

@@ -106,6 +106,21 @@ _DISTILBERT = Family(
     attention_output_dropout=False,
 )
 
+_MPNET = replace(
+    _ROBERTA,
+    architecture="MPNetModel",
+    prefix="mpnet.",
+    modules=_BERT.modules
+    | {
+        "embeddings.distances": ["encoder.relative_attention_bias"],
+        "layers.{}.qkv": [f"encoder.layer.{{}}.attention.attn.{part}" for part in "qkv"],
+        "layers.{}.attention_out": ["encoder.layer.{}.attention.attn.o"],
+        "layers.{}.attention_norm": ["encoder.layer.{}.attention.LayerNorm"],
+    },
+    network="mpnet",
+    config_defaults={"pad_token_id": 1, "type_vocab_size": 0},
+)
+
 _MODERN_HEAD = {"dense": "head.dense", "norm": "head.norm", "output": "classifier"}
 _MODERNBERT = Family(
     "ModernBertModel",
@@ -146,6 +161,7 @@ FAMILIES = {
     "bert": _BERT,
     "distilbert": _DISTILBERT,
     "modernbert": _MODERNBERT,
+    "mpnet": _MPNET,
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, architecture="XLMRobertaModel"),
 }

@@ -20,6 +20,9 @@ class PackedBatch:
     Attributes:
         output_tokens: The tokens that heads read, span after span.
         spans: How many spans are wanted. Any more belong to a filler.
+        longest: The length of the longest sequence.
+        attention_bias: MPNet's, which every layer adds to its attention scores.
+        start: Where the lower layers' result is cached: their number, and each token's state after them.
         rotary_factors: ModernBERT's, cached for the layers that share them.
     """
 
@@ -31,11 +34,14 @@ class PackedBatch:
     span_of_row: Tensor
     span_lengths: Tensor
     spans: int
+    longest: int
+    attention_bias: Tensor | None = None
+    start: tuple[int, Tensor] | None = None
     rotary_factors: dict[float, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def attend(self, qkv: Tensor, dropout_rate: float, window: int | None, only_outputs: bool) -> Tensor:
         """Attention's result for every token, or only for `output_tokens`."""
-        attended = self.attention(qkv, dropout_rate, window)
+        attended = self.attention(qkv, dropout_rate, window, self.attention_bias)
         return attended.index_select(0, self.output_tokens) if only_outputs else attended
 
     def pool(self, rows: Tensor) -> Tensor:
@@ -76,6 +82,7 @@ def pack(
         span_of_row=to_device(span_of_row, device),
         span_lengths=to_device(span_lengths, device),
         spans=wanted_spans,
+        longest=int(lengths.max()),
     )
 
 
@@ -86,9 +93,8 @@ def deduplicate(sequences: Sequence[Tokens], groups: Sequence[int]) -> tuple[lis
     for key, tokens in zip(keys, sequences, strict=True):
         spans.setdefault(key, {}).update(dict.fromkeys(tokens.spans))
     place_of = {read: place for place, read in enumerate((key, span) for key in spans for span in spans[key])}
-    merged = [
-        replace(tokens, spans=tuple(spans[key])) for key, tokens in dict(zip(keys, sequences, strict=True)).items()
-    ]
+    distinct = ((tokens, tuple(spans[key])) for key, tokens in dict(zip(keys, sequences, strict=True)).items())
+    merged = [tokens if wanted == tokens.spans else replace(tokens, spans=wanted) for tokens, wanted in distinct]
     return merged, [place_of[key, span] for key, tokens in zip(keys, sequences, strict=True) for span in tokens.spans]
 
 

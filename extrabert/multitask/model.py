@@ -232,7 +232,8 @@ class MultiTaskModel(nn.Module):
 
         answers, cut = {name: list[Any]() for name in tasks}, Counter[str]()
         for chunk in chunked(examples):
-            encoded = {name: model.task(name).encode(chunk, model.encoder.tokenizer, labelled=False) for name in tasks}
+            tokenizer = model.encoder.tokenizer.remembering() if len(tasks) > 1 else model.encoder.tokenizer
+            encoded = {name: model.task(name).encode(chunk, tokenizer, labelled=False) for name in tasks}
             cut += {name: sum(item.cut for item in items) for name, items in encoded.items()}
             rows = [dict(zip(encoded, items, strict=True)) for items in zip(*encoded.values(), strict=True)]
             for results in model.map_outputs(rows, finish):
@@ -411,7 +412,7 @@ class MultiTaskModel(nn.Module):
 
     def _score(self, data: Mapping[str, Data]) -> dict[str, dict[str, float]]:
         model, labelled = self._snapshot(), {}
-        tokenizer = model.encoder.tokenizer
+        tokenizer = model.encoder.tokenizer.remembering()
         for name, given in data.items():
             task = model.task(name)
             examples = model._read_to_score(given, name)[name] if is_table(given) else dev_of(given)

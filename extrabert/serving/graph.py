@@ -40,7 +40,7 @@ class Graph(nn.Module):
         rows = torch.arange(texts) * length if only_first else torch.arange(texts * length)
         attention, positions = partial(_padded_attention, attention_mask), torch.arange(length).repeat(texts)
         unused = rows, rows, 0  # The graph pools by itself, so it needs no spans.
-        batch = PackedBatch(input_ids.flatten(), token_type_ids.flatten(), positions, attention, rows, *unused)
+        batch = PackedBatch(input_ids.flatten(), token_type_ids.flatten(), positions, attention, rows, *unused, length)
         *_, hidden = encoder.hidden_states(batch, only_outputs=only_first)
         hidden = hidden.unflatten(0, (texts, 1 if only_first else length))
 
@@ -62,7 +62,9 @@ class Graph(nn.Module):
         return tuple(outputs)
 
 
-def _padded_attention(real: Tensor, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
+def _padded_attention(
+    real: Tensor, qkv: Tensor, dropout_rate: float, window: int | None, position_bias: Tensor | None
+) -> Tensor:
     texts, length = real.shape
     query, key, value = qkv.unflatten(0, (texts, length)).permute(2, 0, 3, 1, 4).unbind()
     visible = real[:, None, None].bool()
@@ -70,4 +72,5 @@ def _padded_attention(real: Tensor, qkv: Tensor, dropout_rate: float, window: in
         places = torch.arange(length)
         visible = visible & ((places[:, None] - places).abs() <= window)
     scores = query @ key.mT * query.shape[-1] ** -0.5 + torch.where(visible, 0.0, MASKED)
+    scores = scores if position_bias is None else scores + position_bias
     return (functional.softmax(scores, -1) @ value).transpose(1, 2).flatten(0, 1)

@@ -42,7 +42,7 @@ class LabelledTask(Task):
 
     def index(self, label: Any) -> int:
         """A label's index in `labels`."""
-        if isinstance(label, Hashable) and label in self._index_of:
+        if type(label).__hash__ is not None and label in self._index_of:
             return self._index_of[label]
         # Another file may spell the same class "Billing" or "3".
         if len(alike := self._indices_like.get(label_key(label), [])) == 1:

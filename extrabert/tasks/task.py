@@ -48,7 +48,7 @@ class Encoded:
 
     @property
     def spans(self) -> int:
-        return sum(len(tokens.spans) for tokens in self.sequences)
+        return sum([len(tokens.spans) for tokens in self.sequences])
 
     @property
     def cut(self) -> bool:

@@ -1,5 +1,6 @@
 """Texts to token ids, through the `tokenizers` library."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -28,6 +29,8 @@ _SPARE_TOKENS = 128
 class Tokenizer:
     """A checkpoint's tokenizer. It never pads, and truncates only at `max_length`. Threads may share it."""
 
+    _encoded: dict[tuple[bool, int], dict[Text, Tokens]] | None = None
+
     def __init__(self, backend: tokenizers.Tokenizer, settings: dict[str, Any], max_length: int) -> None:
         backend.no_padding()
         backend.no_truncation()
@@ -38,6 +41,20 @@ class Tokenizer:
     def encode(self, texts: Sequence[Text], *, read_all: bool = False, max_length: int | None = None) -> list[Tokens]:
         """Tokenize texts or joint pairs. A head reads the first token of each, or with `read_all` the mean of all."""
         limit = self.limit(max_length)
+        if self._encoded is None:
+            return self._encode(texts, read_all, limit)
+        known = self._encoded.setdefault((read_all, limit), {})
+        new = [text for text in dict.fromkeys(texts) if text not in known]
+        known.update(zip(new, self._encode(new, read_all, limit), strict=True))
+        return [known[text] for text in texts]
+
+    def remembering(self) -> "Tokenizer":
+        """A view whose `encode` tokenizes each text only once, for several tasks on the same texts."""
+        view = copy.copy(self)
+        view._encoded = {}
+        return view
+
+    def _encode(self, texts: Sequence[Text], read_all: bool, limit: int) -> list[Tokens]:
         return [
             _tokens(encoding, limit, read_all)
             for chunk in chunked(texts, _TEXTS_PER_CALL)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,8 @@ class Tokens:
     """Each `(start, stop)` gives the head one vector: the mean of those tokens' vectors."""
     cut: bool = False
     """Whether the text was truncated."""
+    cached: tuple[int, Any] | None = None
+    """A number of frozen layers, and each token's state after them."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -23,6 +23,7 @@ REAL = [
     "FacebookAI/xlm-roberta-base",
     "distilbert/distilbert-base-uncased",
     "answerdotai/ModernBERT-base",
+    "sentence-transformers/all-mpnet-base-v2",
 ]
 SHORT = ["the cat naps", "", "a very good film and a dull dog"]
 LONG = [" ".join(random.Random(length).choices(PLAIN, k=length)) for length in (150, 70, 9, 140)]
@@ -39,8 +40,15 @@ def random_checkpoint(folder, tiny, family, kind="AutoModel", **more):
     if family == "modernbert":
         shape |= {"local_attention": 8, "cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3}
     tokenizer = AutoTokenizer.from_pretrained(tiny)
+    if family == "mpnet":
+        # `transformers` takes its token 1 for padding, whatever the config says.
+        tokenizer = transformers.BertTokenizer(vocab=tokenizer.get_vocab() | {"[PAD]": 1, "[UNK]": 0})
     config = transformers.AutoConfig.for_model(
-        family, vocab_size=len(tokenizer), max_position_embeddings=200, pad_token_id=0, **shape | more
+        family,
+        vocab_size=len(tokenizer),
+        max_position_embeddings=200,
+        pad_token_id=tokenizer.pad_token_id,
+        **shape | more,
     )
     torch.manual_seed(0)
     model = getattr(transformers, kind).from_config(config).eval()
@@ -48,7 +56,7 @@ def random_checkpoint(folder, tiny, family, kind="AutoModel", **more):
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter) * 0.2)
     model.save_pretrained(folder)
-    if family in ("distilbert", "modernbert"):
+    if family in ("distilbert", "modernbert", "mpnet"):
         tokenizer.model_input_names = ["input_ids", "attention_mask"]
     tokenizer.save_pretrained(folder)
     return model, tokenizer
@@ -81,7 +89,7 @@ def test_states_gradients_and_saving(family, more, tiny, tmp_path, device):
         actual.backward(direction)
     gradients = to_hub_names(ours.config.family, {k: p.grad for k, p in ours.named_parameters() if p.grad is not None})
     for key, parameter in theirs.named_parameters():
-        if parameter.grad is not None and not key.endswith(("key.bias", "k_lin.bias")):
+        if parameter.grad is not None and not key.endswith(("key.bias", "k_lin.bias", "attn.k.bias")):
             assert relative_error(gradients[key].cpu(), parameter.grad) < 1e-3, key
 
 

@@ -106,7 +106,7 @@ def test_heads_default_to_the_checkpoints_pooling(tiny, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
+@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "all-mpnet-base-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
 def test_real_checkpoints_on_short_and_over_long_texts(name, from_hub):
     from_hub(name := f"sentence-transformers/{name}")
     texts = [

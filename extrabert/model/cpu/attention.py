@@ -30,9 +30,14 @@ class SmallBlockAttention:
         self.starts = torch.from_numpy(lengths.cumsum() - lengths)
         self.position_in_blocks = torch.from_numpy(np.concatenate(groups).argsort())
 
-    def __call__(self, qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
+    def __call__(
+        self, qkv: Tensor, dropout_rate: float, window: int | None = None, position_bias: Tensor | None = None
+    ) -> Tensor:
         size = _chunk_size(window)
-        outputs = [in_window(_attend, parts, bias, dropout_rate, window, size) for parts, bias in self.blocks(qkv)]
+        outputs = [
+            in_window(_attend, parts, _added(mask, position_bias, *parts[:2]), dropout_rate, window, size)
+            for parts, mask in self.blocks(qkv)
+        ]
         return self.outputs.scatter(outputs).unflatten(0, (-1, qkv.shape[2]))
 
     def blocks(self, qkv: Tensor) -> list[tuple[list[Tensor], Tensor | None]]:
@@ -48,15 +53,28 @@ class FirstTokenBatch(PackedBatch):
         plan = self.attention
         if not (only_outputs and window is None and isinstance(plan, SmallBlockAttention)):
             return super().attend(qkv, dropout_rate, window, only_outputs)
-        firsts = torch.cat([_attend(q[:, :1], k, v, bias, dropout_rate) for (q, k, v), bias in plan.blocks(qkv)])
+        blocks = ((query[:, :1], key, value, mask) for (query, key, value), mask in plan.blocks(qkv))
+        firsts = torch.cat(
+            [_attend(q, k, v, _added(m, self.attention_bias, q, k), dropout_rate) for q, k, v, m in blocks]
+        )
         sequences = torch.searchsorted(plan.starts, self.output_tokens)
         return firsts.view(-1, *qkv.shape[2:]).index_select(0, plan.position_in_blocks[sequences])
 
 
-def _attend_to_one_sequence(qkv: Tensor, dropout_rate: float, window: int | None = None) -> Tensor:
+def _attend_to_one_sequence(
+    qkv: Tensor, dropout_rate: float, window: int | None = None, position_bias: Tensor | None = None
+) -> Tensor:
     """A single request is its own block, and needs no planning or copying."""
     parts = qkv.permute(1, 2, 0, 3).unbind()
-    return in_window(_attend, parts, None, dropout_rate, window, _chunk_size(window)).transpose(0, 1)
+    return in_window(_attend, parts, position_bias, dropout_rate, window, _chunk_size(window)).transpose(0, 1)
+
+
+def _added(mask: Tensor | None, position_bias: Tensor | None, query: Tensor, key: Tensor) -> Tensor | None:
+    """A block's padding mask, plus the position bias for each of its sequences."""
+    if position_bias is None:
+        return mask
+    bias = position_bias[:, : query.shape[1], : key.shape[1]].repeat(len(query) // len(position_bias), 1, 1)
+    return bias if mask is None else bias + mask
 
 
 def _chunk_size(window: int | None) -> int:
@@ -89,4 +107,4 @@ def _scores(query: Tensor, key: Tensor, bias: Tensor | None, factor: float = 1.0
     scale = factor * query.shape[-1] ** -0.5
     if bias is None:
         return torch.baddbmm(query.new_empty(()), query, key.mT, beta=0, alpha=scale)
-    return torch.baddbmm(bias.to(query.dtype), query, key.mT, alpha=scale)
+    return torch.baddbmm(bias.to(query.dtype), query, key.mT, beta=factor, alpha=scale)
