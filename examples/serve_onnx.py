@@ -37,7 +37,8 @@ class Server:
         batch = self.tokenizer.encode_batch([text for pair in inputs for text in pair] if task["siamese"] else inputs)
         window = min(len(batch[0]), task.get("window", len(batch[0])))
         too_long = window < len(batch[0]) or any(each.overflowing for each in batch)
-        if too_long and task["kind"] in ("tagging", "question_answering", "masked_lm"):
+        reads_all = task.get("max_windows", 1) > 1 or task["kind"] in ("tagging", "question_answering", "masked_lm")
+        if too_long and reads_all:
             raise ValueError(f"A text has over {window} tokens, which is more than one window. Split it.")
         feed = {
             "input_ids": np.array([encoding.ids for encoding in batch], np.int64),
@@ -47,7 +48,8 @@ class Server:
         [outputs] = self.session.run([task["output"]], feed)
         match task["kind"]:
             case "classification" | "next_sentence":
-                return [task["labels"][index] for index in outputs.argmax(1)]
+                merits = outputs * np.exp(task.get("offsets", 0))
+                return [task["labels"][index] for index in merits.argmax(1)]
             case "multi_label":
                 return [[task["labels"][at] for at in np.flatnonzero(row >= task["thresholds"])] for row in outputs]
             case "tagging":
@@ -78,11 +80,11 @@ class Server:
                 found.append([tag, start, end])
                 continue
             same = before != "O" and tag[1:] == before[1:]
-            if same and ((is_open and tag[0] in "IEL") or (tag[0] == "I" and start == found[-1][2])):
-                found[-1][2], is_open = end, is_open and tag[0] == "I"
+            if same and ((is_open and tag[0] in "IMEL") or (tag[0] == "I" and start == found[-1][2])):
+                found[-1][2], is_open = end, is_open and tag[0] in "IM"
             elif tag != "O":
                 found.append([tag[2:] or "entity", start, end])
-                is_open = tag[0] in "BI"
+                is_open = tag[0] in "BIM"
             before = tag
         return [{"text": text[start:end], "label": label, "start": start, "end": end} for label, start, end in found]
 

@@ -19,6 +19,14 @@ class StderrHandler(logging.Handler):
         tqdm.write(printable(self.format(record)), file=sys.stderr)
 
 
+def about(seconds: float) -> str:
+    """A duration, no more exactly than it can be foreseen."""
+    count, unit = (seconds, "second") if seconds < 90 else (seconds / 60, "minute")
+    count, unit = (count, unit) if seconds < 5400 else (seconds / 3600, "hour")
+    rounded = max(1, round(count)) if count < 20 else 5 * round(count / 5)
+    return f"about {rounded:,} {unit}{'s' * (rounded != 1)}"
+
+
 @contextmanager
 def showing_progress(enabled: bool, handler: logging.Handler | None = None) -> Iterator[None]:
     """Let INFO messages through, and write them to standard error unless the program's own handler shows them."""

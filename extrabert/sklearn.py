@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from extrabert.auto.train import DEFAULT_ENCODER, train
+from extrabert.auto.train import train
 from extrabert.data import Example
 from extrabert.data.cells import as_text
 from extrabert.data.tables.columns import join_texts
@@ -26,7 +26,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        encoder: Any = DEFAULT_ENCODER,
+        encoder: Any = None,
         *,
         epochs: int | None = None,
         learning_rate: float | None = None,

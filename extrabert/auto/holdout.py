@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 
 from extrabert.data import Example, Splits
 from extrabert.data.learnt_rows import comparison_form, key_of
@@ -48,7 +49,7 @@ def hold_out(
     # A group that reaches into a task with its own dev set must stay in training.
     spare = stratum_of.keys() - _first_row_of_each_label(without_dev, tasks)
     spare -= {(name, index) for name, flags in learnt.items() for index, flag in enumerate(flags) if flag}
-    linked = {text: rows for text, rows in _linked_rows(train).items() if spare.issuperset(rows)}
+    linked = {text: rows for text, rows in linked_rows(train).items() if spare.issuperset(rows)}
     groups = list(linked.values())
     if by_text:
         groups = [linked[text] for text in sorted(linked, key=lambda text: key_of(str(seed), text))]
@@ -95,15 +96,14 @@ def _first_row_of_each_label(train: Mapping[str, Sequence[Example]], tasks: Mapp
     return set(first_row.values())
 
 
-def _linked_rows(train: Mapping[str, Sequence[Example]]) -> dict[str, list[TaskRow]]:
+def linked_rows(train: Mapping[str, Sequence[Example]]) -> dict[str, list[TaskRow]]:
     """The groups of rows that share texts, each under the first of its texts in alphabetical order."""
     from scipy.sparse import coo_array, csgraph
 
     rows = [(name, index) for name, examples in train.items() for index in range(len(examples))]
     node_of: dict[str, int] = {}
-    nodes = [
-        [node_of.setdefault(comparison_form(text), len(node_of)) for text in train[name][at].texts] for name, at in rows
-    ]
+    form_of = cache(comparison_form)  # Several tasks may have the same texts.
+    nodes = [[node_of.setdefault(form_of(text), len(node_of)) for text in train[name][at].texts] for name, at in rows]
     firsts, lasts = [ends[0] for ends in nodes], [ends[-1] for ends in nodes]
     links = coo_array(([True] * len(rows), (firsts, lasts)), shape=(len(node_of), len(node_of)))
     component_of = csgraph.connected_components(links, directed=False)[1].tolist()

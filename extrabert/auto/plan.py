@@ -7,12 +7,20 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import compress
 from typing import Any, Self, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
+from extrabert import distributed
 from extrabert.auto.detect_kind import detect_task
+from extrabert.auto.folds import FOLDS, assign_folds
 from extrabert.auto.holdout import hold_out
+from extrabert.auto.task_defaults import with_defaults
 from extrabert.data import Split, Splits
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import InputError, quote_list, require, require_choice
 from extrabert.heads import TaskHead
+from extrabert.log import logger
+from extrabert.model import BertEncoder
 from extrabert.model.vectors import Pooling
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
@@ -24,10 +32,12 @@ from extrabert.training.schedule import DEFAULT_EPOCHS
 from extrabert.training.task_data import fitted
 
 # A stopped run resumes under the rules that it began with. In version 1, a shuffle chose the dev rows, and heads
-# ignored a checkpoint's own pooling. Up to version 2, tasks with the same texts shared no rows.
+# ignored a checkpoint's own pooling. Up to version 2, tasks with the same texts shared no rows, the encoder
+# was BERT-base, and there was no probe.
 PLAN_VERSION = 3
 MIN_STEPS = 200
 _MAX_EPOCHS = 30
+_FEW_ROWS, _FEW_CHARACTERS = 1000, 300_000
 
 TaskChoice = Task | str | Mapping[str, Any]
 
@@ -43,6 +53,7 @@ class Plan:
     notes: list[str]
     version: int = PLAN_VERSION
     splits: dict[str, Splits] = field(default_factory=dict)
+    folds: dict[str, NDArray[np.int64]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -67,8 +78,47 @@ class Plan:
         notes = (note for s in given.values() for part in (s.train, s.dev) for note in getattr(part, "notes", ()))
         return cls(tasks, fitted_tasks, given, list(known), list(dict.fromkeys(notes)), version)
 
-    def with_dev_sets(self, encoder_rows: LearntRows, provenance: Mapping[str, Provenance], seed: int) -> Self:
-        """Hold out dev rows for the tasks that have none, from the rows that the weights have never learnt."""
+    @property
+    def uses_recipe(self) -> bool:
+        return self.version > 2
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Few enough that each counts, and that training on them several times is quick."""
+        if any(len(splits.train) > _FEW_ROWS for splits in self.given.values()):
+            return False
+        rows = {example.texts for splits in self.given.values() for example in splits.train}
+        return len(rows) <= _FEW_ROWS and sum(len(text) for texts in rows for text in texts) <= _FEW_CHARACTERS
+
+    def note(self, text: str) -> None:
+        """Log a decision, and keep it for the report."""
+        self.notes.append(text)
+        if distributed.is_main():
+            logger.info(text)
+
+    def with_task_defaults(self, encoder: BertEncoder, max_length: int | None) -> Self:
+        """`max_length` is the user's own, which cuts long texts."""
+        if not self.uses_recipe:
+            return self
+        tasks = dict(self.tasks)
+        for name in (name for name in tasks if name not in self.old_tasks):
+            tasks[name] = with_defaults(
+                name, tasks[name], self.given[name].train, encoder, max_length, self.notes.append
+            )
+        return replace(self, tasks=tasks)
+
+    def with_dev_sets(
+        self,
+        encoder_rows: LearntRows,
+        provenance: Mapping[str, Provenance],
+        seed: int,
+        *,
+        may_cross_validate: bool = False,
+    ) -> Self:
+        """Hold out dev rows for the tasks that have none, from the rows that the weights have never learnt.
+
+        Few rows get `folds` instead, if the weights know none of them.
+        """
         rows = RunRows(self.given, self.tasks, encoder_rows, provenance)
         splits, learnt = dict(self.given), dict[str, list[bool]]()
         for name, part in ((name, part) for name, part in self.given.items() if not part.dev):
@@ -80,19 +130,32 @@ class Plan:
                 learnt[name] = [True] * len(splits[name].train)
             else:
                 learnt[name] = rows.learnt_earlier(name, part.train).tolist()
+        are_all_new = learnt.keys() == splits.keys() and not any(map(any, learnt.values()))
+        if (
+            may_cross_validate
+            and are_all_new
+            and self.has_few_rows
+            and (folds := assign_folds(splits, self.fitted, seed))
+        ):
+            notes = [line for name in splits for line in _cross_validation_notes(name, self.tasks[name], splits[name])]
+            return replace(self, splits=splits, folds=folds, notes=[*self.notes, *notes])
         splits = hold_out(splits, self.fitted, seed, learnt, by_text=self.version > 1)
         for name, part in self.given.items():
             if isinstance(part.train, Split):
                 splits[name] = replace(splits[name], train=Split(splits[name].train, reading=part.train.reading))
         return replace(self, splits=splits, notes=[*self.notes, *_decisions(self.given, splits, self.tasks, learnt)])
 
-    def choose_epochs(self, batch_size: int, tokenizer: Tokenizer, *, share_rows: bool = True) -> int:
+    def count_rows(self, tokenizer: Tokenizer, *, share_rows: bool = True) -> int:
         rows: Counter[Hashable] = Counter()
         for name, task in self.tasks.items():
-            owner = None if share_rows and self.version > 2 and not task.augments else name
+            owner = None if share_rows and self.uses_recipe and not task.augments else name
             rows |= Counter((owner, example.texts) for example in task.expand(self.splits[name].train, tokenizer))
-        epochs = min(max(DEFAULT_EPOCHS, math.ceil(MIN_STEPS * batch_size / max(1, rows.total()))), _MAX_EPOCHS)
-        self.notes.append(f"Training for {epochs} epochs.")
+        return rows.total()
+
+    def choose_epochs(self, batch_size: int, rows: int) -> int:
+        """For a run without a probe."""
+        epochs = min(max(DEFAULT_EPOCHS, math.ceil(MIN_STEPS * batch_size / max(1, rows))), _MAX_EPOCHS)
+        self.note(f"Training for {epochs} epochs.")
         return epochs
 
 
@@ -123,6 +186,14 @@ def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Ta
         columns = examples.reading.names("label") if isinstance(examples, Split) else ()
         source = f" ({file}{f', column {quote_list(columns)}' * bool(columns)})" if file else ""
         raise InputError(f"Task {name!r}{source}: {error}") from None
+
+
+def _cross_validation_notes(name: str, task: Task, splits: Splits) -> list[str]:
+    rows = f"{len(splits.train):,} {'pairs' if splits.train[0].is_pair else 'texts'}"
+    return [
+        f"{name}: {task.describe()}.",
+        f"{name}: {rows} to train on. None can be spared, so {FOLDS}-fold cross-validation gives the scores.",
+    ]
 
 
 def _decisions(

@@ -8,30 +8,33 @@ from typing import Any
 import torch
 
 from extrabert import distributed
+from extrabert.auto.encoder_choice import default_encoder, reading_problems
+from extrabert.auto.fitting import Fitting
 from extrabert.auto.output_folder import OutputFolder
 from extrabert.auto.plan import PLAN_VERSION, Plan, TaskChoice
+from extrabert.auto.probe import can_probe
+from extrabert.auto.recipe import Given
 from extrabert.data.formats.frames import is_table
 from extrabert.data.reader import Labels, read_tasks
 from extrabert.data.tables.columns import OneOrMore
-from extrabert.errors import quote_list, require
+from extrabert.errors import quote_list, quoted, require
 from extrabert.gradients import Strategy
 from extrabert.log import logger, showing_progress
 from extrabert.model import BertEncoder
 from extrabert.model.checkpoints.files import TASKS_FILE
+from extrabert.model.encoder import NEW_ENCODER
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
 from extrabert.storage.folders import reserved
 from extrabert.training.callbacks import Callback
 from extrabert.training.checkpoints import AlreadyFinishedError
+from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
-from extrabert.training.trainer import MultiTaskTrainer, temporarily_frozen
-
-DEFAULT_ENCODER = "google-bert/bert-base-uncased"
 
 
 def train(
     data: Mapping[str, Data] | Any,
-    encoder: str | Path | BertEncoder | MultiTaskModel = DEFAULT_ENCODER,
+    encoder: str | Path | BertEncoder | MultiTaskModel | None = None,
     epochs: int | None = None,
     *,
     text: OneOrMore | None = None,
@@ -52,16 +55,19 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> MultiTaskModel:
-    """Work out each task from its examples, hold out dev sets where there are none, train, and return the model.
+    """Work out each task from its examples, choose an encoder and a recipe, train, and return the model.
 
+    It first fits a probe, which is a linear head on the frozen encoder. It fine-tunes from there where that pays.
     What it decides is logged, shown on standard error unless `progress` is false, and kept in `model.report`.
 
     Args:
         data: Each task's examples or DataFrame, by name. Or one DataFrame or file, of which `text` and `label` name
             the columns as in `data.read_tasks`. `dev` may then be one too.
         encoder: A hub name, a folder or an encoder, of which a copy is trained. Or a trained model: it gets the new
-            tasks when training ends, and answers as before until then.
-        epochs: By default three, and more for small data. `max_steps` and `minutes` are as in `fit`.
+            tasks when training ends, and answers as before until then. By default, the data's language, size and
+            kinds choose one.
+        epochs: By default two after a probe, three without one, and more for small data.
+            `max_steps` and `minutes` are as in `fit`.
         tasks: Overrules a guess with a `Task`, a kind's name, or a dict of `kind` and the task's arguments.
         out: A folder for the model, its `report.html` and the checkpoint that `resume` carries on from.
         overwrite: Let the model replace one that is in `out`.
@@ -73,7 +79,9 @@ def train(
     ['positive', 'negative']
     """
     require(out is not None or not resume, "resume=True needs the run's folder. Give it as out=.")
-    checked = Settings.of(settings)
+    seed = Settings.of(settings).seed
+    require(isinstance(strategy, Strategy | None), f"strategy must be like eb.Sum(), not {quoted(strategy)}.")
+    budget = Budget(epochs, max_steps, minutes)
     if is_table(data):
         data = read_tasks(data, text=text, label=label)
     else:
@@ -86,50 +94,60 @@ def train(
         output = folder and OutputFolder(folder, overwrite=overwrite, resume=resume)
         version = output.plan_version if output else PLAN_VERSION
         plan = Plan.of(data, tasks or {}, {} if dev is None else dev, earlier, version)
-        model = _model_to_train(encoder, plan, checked.seed, device=device, precision=precision, max_length=max_length)
-        plan = plan.with_dev_sets(model.encoder.learnt_rows, model.provenance, checked.seed)
-        if without_data := [name for name in model.tasks if name not in data]:
+        start = _load(encoder, plan, device=device, precision=precision, max_length=max_length)
+        plan = plan.with_task_defaults(start.encoder if isinstance(start, MultiTaskModel) else start, max_length)
+        model = _with_tasks(start, plan, seed)
+        without_data = [name for name in model.tasks if name not in data]
+        given = Given(budget, strategy, settings, callbacks, progress, frozen or bool(without_data))
+        # Each fold needs a probe, and is one more run, which someone who sets the training's length does not expect.
+        may_cross_validate = given.leaves_training_open and plan.uses_recipe and model.encoder.name != NEW_ENCODER
+        may_cross_validate &= all(can_probe(task) and name not in plan.old_tasks for name, task in plan.tasks.items())
+        plan = plan.with_dev_sets(
+            model.encoder.learnt_rows, model.provenance, seed, may_cross_validate=may_cross_validate
+        )
+        if without_data:
             plan.notes.append(f"The encoder is frozen, so that {quote_list(without_data)} stay as they are.")
-        trainer = MultiTaskTrainer(model, strategy, callbacks=callbacks, progress=progress, **settings)
-        if (epochs, max_steps, minutes) == (None, None, None):
-            epochs = plan.choose_epochs(checked.batch_size, model.encoder.tokenizer, share_rows=trainer.share_rows)
         for note in plan.notes if distributed.is_main() else ():
             logger.info(note)
+        for problem in reading_problems(model.encoder.tokenizer, {n: part.train for n, part in plan.given.items()}):
+            plan.notes.append(problem)
+            logger.warning(problem)
 
-        checkpoint = output.checkpoints if output else None
         try:
-            with temporarily_frozen([model.encoder] if frozen or without_data else []):
-                report = trainer.fit(
-                    plan.splits, epochs, max_steps=max_steps, minutes=minutes, checkpoint=checkpoint, resume=resume
-                )
+            model = Fitting(model, plan, given, output.checkpoints if output else None, resume).run()
         except AlreadyFinishedError:
             hardware: dict[str, Any] = {"device": model.encoder.device, "precision": model.encoder.asked_precision}
             model = MultiTaskModel.from_pretrained(Path(out or ""), **hardware)
         else:
-            report.notes[:0] = plan.notes
+            model.report.notes[:0] = plan.notes
             if output:
-                output.save(model, report)
+                output.save(model, model.report)
     if earlier:
         earlier.become(model)
     return earlier or model
 
 
-def _model_to_train(
-    start: str | Path | BertEncoder | MultiTaskModel, plan: Plan, seed: int, **loading: Any
-) -> MultiTaskModel:
+def _load(
+    start: str | Path | BertEncoder | MultiTaskModel | None, plan: Plan, **loading: Any
+) -> BertEncoder | MultiTaskModel:
     """Always a copy. The user's object keeps answering as it did, and a call that fails or stops leaves it so."""
-    if isinstance(start, BertEncoder):
-        return MultiTaskModel(copy.deepcopy(start), plan.tasks, seed=seed)
-    if isinstance(start, MultiTaskModel):
-        model = copy.deepcopy(start)
-        for name, task in plan.tasks.items():
-            if name in model.tasks:
-                model.tasks[name] = task
-            else:
-                model.add_task(name, task, seed=seed)
-        return model
-    if (Path(start).expanduser() / TASKS_FILE).exists():
+    if isinstance(start, BertEncoder | MultiTaskModel):
+        return copy.deepcopy(start)
+    if start is None:
+        start = default_encoder(plan)
+    elif (Path(start).expanduser() / TASKS_FILE).exists():
         plan.notes.append(
             f"Took only the encoder of {start}. To keep its tasks, load it with eb.MultiTaskModel.from_pretrained."
         )
-    return MultiTaskModel(BertEncoder.from_pretrained(start, **loading), plan.tasks, seed=seed)
+    return BertEncoder.from_pretrained(start, **loading)
+
+
+def _with_tasks(start: BertEncoder | MultiTaskModel, plan: Plan, seed: int) -> MultiTaskModel:
+    if isinstance(start, BertEncoder):
+        return MultiTaskModel(start, plan.tasks, seed=seed)
+    for name, task in plan.tasks.items():
+        if name in start.tasks:
+            start.tasks[name] = task
+        else:
+            start.add_task(name, task, seed=seed)
+    return start

@@ -7,8 +7,8 @@ import click
 
 from extrabert.cli import console
 
-_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
-_TOY = "This is a toy: a two-layer encoder and 400 model-labelled rows. Its scores say nothing about real data."
+_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_TOY = "This is a toy: a small encoder and 400 model-labelled rows. Its scores say nothing about real data."
 _QUESTIONS: dict[str, list[str | tuple[str, str]]] = {
     "sentiment": ["A lovely film with excellent music.", "The food was awful and the waiter was rude."],
     "paraphrase": [("How do I boil rice?", "How is rice boiled?"), ("How do I boil rice?", "How do I sell a boat?")],
@@ -27,7 +27,7 @@ def demo(out: str, overwrite: bool, as_json: bool) -> None:
 
     console.say(_TOY)
     tasks = {"similarity": "regression"}
-    model = train(toy_data(), _ENCODER, epochs=20, tasks=tasks, out=out, overwrite=overwrite, evaluate_every=50)
+    model = train(toy_data(), _ENCODER, tasks=tasks, out=out, overwrite=overwrite)
     answers = {task: list(zip(inputs, model.predict(task, inputs), strict=True)) for task, inputs in _QUESTIONS.items()}
     lines = [
         f"  {task}: {question!r} -> {round(answer, 1) if isinstance(answer, float) else answer}"

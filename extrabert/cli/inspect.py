@@ -46,7 +46,7 @@ def _model(folder: Path) -> tuple[dict[str, Any], str]:
         }
         for name, task in model.tasks.items()
     }
-    lines = ["Encoder: {layers} layers of width {width}; texts are cut at {max_length} tokens.".format(**shape)]
+    lines = ["Encoder: {layers} layers of width {width}, which read {max_length} tokens at a time.".format(**shape)]
     for name, task in tasks.items():
         lines += [f"{name}{' (pairs)' if task['pairs'] else ''}: {task['description']}", f"  head: {task['head']}"]
     if model.scores:

@@ -10,12 +10,12 @@ from extrabert.cli import console
 
 job_options = console.together(
     click.argument("files", metavar="FILE...", nargs=-1, required=True),
-    click.option("--encoder", metavar="NAME", help="A hub name or a folder.  [default: google-bert/bert-base-uncased]"),
-    click.option("--epochs", type=int, help="[default: 3, and more for small data]"),
+    click.option("--encoder", metavar="NAME", help="A hub name or a folder.  [default: suits the data]"),
+    click.option("--epochs", type=int, help="[default: suits the data]"),
     click.option("--max-steps", type=int, help="Train for this many steps."),
     click.option("--seed", type=int, help="[default: 0]"),
     click.option("--batch-size", type=int, help="Examples in a step, over all tasks.  [default: 32]"),
-    click.option("--learning-rate", type=float, help="The encoder's.  [default: suits its width]"),
+    click.option("--learning-rate", type=float, help="The encoder's.  [default: suits it and the data]"),
     console.file_option(
         "--kind",
         help="Overrule the guess for every file: classification, regression, multi_label, tagging, "
@@ -110,4 +110,5 @@ def _show_result(model: Any, out: Path, as_json: bool) -> None:
         for name, task in report.tasks.items()
     }
     content |= {"steps": report.steps, "seconds": report.seconds, "tasks": tasks, "notes": report.notes}
+    content |= {"settings": report.settings, "folds": report.folds}
     console.show(as_json, content, f"{report}\nSaved the model in {out}. Open {out / 'report.html'} for the report.")

@@ -11,10 +11,10 @@ import numpy as np
 
 from extrabert.errors import require_choice
 from extrabert.reporting import pages
+from extrabert.reporting.intervals import Answers, scores_without_each_part
 from extrabert.tasks import Task
 
 ALONE = "alone"
-_PARTS = 10
 _COLUMNS = ["Task", "Trained", "Score", "Spread", "Gain", "Noise", "Verdict"]
 _LEGEND = (
     "A score is the task's term in the overall score: by default, accuracy for classes, F1 for entities, "
@@ -55,11 +55,8 @@ class Result:
     verdict: str = ""
 
 
-def scores_without_each_part(task: Task, answers: Sequence[tuple[Any, Any]]) -> list[float]:
-    """The score of all the (answer, label) pairs, and then with each tenth left out: a jackknife."""
-    parts = range(min(_PARTS, len(answers))) if len(answers) > 1 else ()
-    subsets = [answers, *([pair for at, pair in enumerate(answers) if at % _PARTS != part] for part in parts)]
-    return [float(task.headline(task.score([a for a, _ in some], [label for _, label in some]))) for some in subsets]
+def headlines_without_each_part(task: Task, answers: Answers) -> list[float]:
+    return [float(task.headline(scores)) for scores in scores_without_each_part(task, answers)]
 
 
 @dataclass(frozen=True)

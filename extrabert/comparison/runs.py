@@ -11,25 +11,29 @@ from typing import Any
 import torch
 
 from extrabert import distributed
+from extrabert.auto.encoder_choice import default_encoder
+from extrabert.auto.fitting import Fitting
 from extrabert.auto.plan import MIN_STEPS, Plan, TaskChoice
-from extrabert.auto.train import DEFAULT_ENCODER
+from extrabert.auto.probe import can_probe
+from extrabert.auto.recipe import Given, epochs_for
 from extrabert.comparison.record import PAGE_FILE, Record, identify, plan_version
-from extrabert.comparison.results import ALONE, Comparison, Trial, scores_without_each_part
+from extrabert.comparison.results import ALONE, Comparison, Trial, headlines_without_each_part
 from extrabert.data import Splits
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import quote_list, quoted, require, require_count
 from extrabert.gradients import Step, Strategy, Sum
 from extrabert.log import logger, showing_progress
 from extrabert.model import BertEncoder
+from extrabert.model.encoder import NEW_ENCODER
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
 from extrabert.multitask.model import MIN_ROWS_FOR_BATCH_NORM
 from extrabert.storage.folders import reserved
+from extrabert.training.checkpoints import Checkpoints
 from extrabert.training.dev_rows import RunRows
 from extrabert.training.schedule import Budget
 from extrabert.training.settings import Settings
 from extrabert.training.task_data import TaskData
-from extrabert.training.trainer import MultiTaskTrainer
 
 
 class _FullSteps(Strategy):
@@ -57,7 +61,7 @@ def _with_dev_sets(plan: Plan, learnt_rows: LearntRows, seed: int) -> tuple[Plan
 
 def compare(
     data: Mapping[str, Data],
-    encoder: str | Path | BertEncoder = DEFAULT_ENCODER,
+    encoder: str | Path | BertEncoder | None = None,
     epochs: int | None = None,
     *,
     strategies: Mapping[str, Strategy] | None = None,
@@ -77,7 +81,7 @@ def compare(
     """Train all tasks together under each strategy, and each task alone, and say which differences are real.
 
     A task alone gets as many of its examples as it got together under the first strategy. Every run has the same dev
-    sets and is scored on its last weights. The other arguments are those of `train`.
+    sets, and is `train`'s recipe, scored on its last weights. The other arguments are those of `train`.
 
     Args:
         strategies: By the names that the results give them. The default is `{"together": Sum()}`. A resumed
@@ -104,6 +108,7 @@ def compare(
     folder = None if out is None else Path(out).expanduser()
     plan = Plan.of(data, tasks or {}, {} if dev is None else dev, version=plan_version(folder, resume=resume))
     require(len(plan.tasks) > 1, "A comparison needs at least two tasks. Give another.")
+    encoder = default_encoder(plan) if encoder is None else encoder
     # Already here, so that a refusal does not wait for the encoder's download.
     fresh = _with_dev_sets(plan, LearntRows(), checked.seed)
     for strategy in strategies.values():
@@ -115,8 +120,16 @@ def compare(
     require(not encoder.frozen, "Tasks share nothing that learns under a frozen encoder. Compare with it unfrozen.")
     is_fresh = encoder.learnt_rows == LearntRows()
     plan, scored = fresh if is_fresh else _with_dev_sets(plan, encoder.learnt_rows, checked.seed)
-    if epochs is max_steps is None:
-        epochs = plan.choose_epochs(checked.batch_size, encoder.tokenizer)
+    plan = plan.with_task_defaults(encoder, max_length)
+    with showing_progress(progress):
+        for note in plan.notes if distributed.is_main() else ():
+            logger.info(note)
+        if epochs is max_steps is None:
+            has_probes = plan.uses_recipe and encoder.name != NEW_ENCODER and all(map(can_probe, plan.tasks.values()))
+            rows = plan.count_rows(encoder.tokenizer)
+            epochs = (
+                epochs_for(rows, checked.batch_size) if has_probes else plan.choose_epochs(checked.batch_size, rows)
+            )
     budget = Budget(epochs, max_steps)
     for name, task in plan.tasks.items():
         # Bad examples must be refused before `overwrite` erases anything.
@@ -134,23 +147,18 @@ def compare(
         model = MultiTaskModel(copy.deepcopy(encoder), {name: plan.tasks[name] for name in names}, seed=seed)
         own: dict[str, Any] = settings | {"seed": seed, "batch_size": size}
         own |= {"keep_best": None, "evaluate_every": sys.maxsize}
-        trainer = MultiTaskTrainer(model, strategy, progress=progress, **own)
-        trainer.share_rows &= plan.version > 2  # Further seeds of an old comparison must be trained as its first were.
-        report = trainer.fit(
-            {name: (plan.splits if len(names) > 1 else scored)[name] for name in names},
-            budget.epochs,
-            max_steps=budget.max_steps,
-            checkpoint=record.run_folder(),
-            resume=out is not None,
-        )
+        splits = {name: (plan.splits if len(names) > 1 else scored)[name] for name in names}
+        own_plan = replace(plan, tasks={name: plan.tasks[name] for name in names}, splits=splits, notes=[])
+        checkpoints = Checkpoints(run_folder) if (run_folder := record.run_folder()) else None
+        given = Given(budget, strategy, own, callbacks=(), progress=progress, frozen=False)
+        report = Fitting(model, own_plan, given, checkpoints, resume=out is not None).run().report
         answered = {name: part.answers for name, part in report.tasks.items() if part.answers}
-        scores = {name: scores_without_each_part(model.tasks[name], answers) for name, answers in answered.items()}
+        scores = {name: headlines_without_each_part(model.tasks[name], answers) for name, answers in answered.items()}
         return record.add(Trial(way, seed, report.seconds, {n: t.drawn for n, t in report.tasks.items()}, scores))
 
     with reserved(folder), showing_progress(progress):
         identity = identify(plan, encoder, strategies, checked, budget)
         record = Record(folder, identity, overwrite=overwrite, resume=resume)
-        log(*plan.notes)
         trials = []
         for seed in range(checked.seed, checked.seed + seeds):
             together = [trial(w, list(plan.tasks), seed, s, budget, checked.batch_size) for w, s in strategies.items()]

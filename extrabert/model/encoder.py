@@ -35,6 +35,7 @@ from extrabert.tokenization.tokenizer import Tokenizer
 from extrabert.tokenization.tokens import Tokens, report_cut_texts
 
 _NETWORKS = {"bert": bert, "modernbert": modernbert, "mpnet": mpnet}
+NEW_ENCODER = "a new encoder"
 _STANDARDISERS = "extrabert_standardisers"
 
 
@@ -56,7 +57,8 @@ class BertEncoder(bert.Transformer):
         cpu.swap_in_kernels(self)
         self.config = config
         self.tokenizer = tokenizer
-        self.name = "a new encoder"
+        self.name = NEW_ENCODER
+        self.asked_dropout: float | None = None
         self.base_model: dict[str, str] = {}
         self.flash_attention = False  # Off until its tests have passed on a GPU.
         self.stored_heads: dict[str, dict[str, Tensor]] = {}
@@ -153,7 +155,7 @@ class BertEncoder(bert.Transformer):
             fitted = settings.get(_STANDARDISERS, {})
             encoder.standardisers = {key: Standardiser.from_json(part, encoder.width) for key, part in fitted.items()}
         encoder.stored_heads = weight_names.stored_heads(family, stored, tied=tied) | extras.heads
-        encoder.name, encoder.learnt_rows = str(name), extras.learnt_rows
+        encoder.name, encoder.learnt_rows, encoder.asked_dropout = str(name), extras.learnt_rows, dropout
         encoder.base_model = extras.base_model or checkpoint.base_model(name, files)
         encoder.sentence_vectors = extras.sentence_vectors
         if extras.sentence_vectors and max_length is not None:

@@ -1,8 +1,9 @@
-"""Train and eval mode. They belong to a module, so no thread may switch one that another thread is training."""
+"""Train and eval mode, and dropout. No thread may switch a module that another thread is training."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from torch import nn
@@ -22,6 +23,22 @@ def trained_by_this_thread(modules: Sequence[nn.Module]) -> Iterator[None]:
         for module in modules:
             _TRAINING_THREAD.pop(module, None)
             module.eval()
+
+
+@contextmanager
+def without_dropout(network: nn.Module) -> Iterator[None]:
+    """Attention's rate is in each layer's config, and the others are in `nn.Dropout` modules."""
+    before = {module: dict(vars(module)) for module in network.modules()}
+    for module in before:
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        elif module is not network and hasattr(module, "config"):
+            vars(module)["config"] = replace(vars(module)["config"], attention_probs_dropout_prob=0.0)
+    try:
+        yield
+    finally:
+        for module, attributes in before.items():
+            vars(module).update({name: attributes[name] for name in ("p", "config") if name in attributes})
 
 
 def set_mode(modules: Sequence[nn.Module], *, training: bool) -> None:

@@ -108,6 +108,6 @@ def answer_rows(
             first_blank, blank_rows = first_blank or table.place(rows[min(blank)][0]), blank_rows + len(blank)
         yield [(cells, more) for (_, cells), more in zip(rows, added, strict=True)]
     for task, count in cut.items():
-        report_cut_texts(count, every_row, model.encoder.tokenizer.max_length, task)
+        report_cut_texts(count, every_row, model.tasks[task].length_limit(model.encoder.tokenizer), task)
     if first_blank:
         table.notes.append(f"Left the answers blank in {blank_rows:,} row(s) with no text, first at {first_blank}.")

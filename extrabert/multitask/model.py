@@ -104,16 +104,13 @@ class MultiTaskModel(nn.Module):
     def add_task(self, name: str, task: Task, *, seed: int = 0) -> None:
         """Give the model one more task, with a fresh head."""
         require(isinstance(name, str) and name not in self.tasks, f"A task needs a name of its own, not {name!r}.")
-        require(isinstance(task, Task), f"{name!r} must be a task such as eb.Regression(0, 5), not {quoted(task)}.")
-        task = self._on_this_encoder(task)
-        recipes.to_json(task)  # What could not be saved should fail now, and not after training.
-        if task.head.pooling == "pooler":
-            self.encoder.require_pooler()
-        with hardware.seeded(hardware.CPU, seed, zlib.crc32(name.encode())):
-            self.heads.append(task.build(self.encoder).to(self.encoder.device))
-        self._tasks[name], self.provenance[name] = task, Provenance()
-        self.untrained.add(name)
-        self.eval()
+        self._set_task(name, task, seed)
+
+    def replace_task(self, name: str, task: Task, *, seed: int = 0) -> None:
+        """Put another task, with a fresh head, in this one's place. The other tasks answer as before."""
+        self.task(name)
+        self._set_task(name, task, seed)
+        self._forget_scores(name)
 
     def remove_task(self, name: str) -> None:
         """Drop a task with its head and its scores. The other tasks answer as before."""
@@ -121,8 +118,7 @@ class MultiTaskModel(nn.Module):
         require(len(self._tasks) > 1, f"{name!r} is the model's only task. Add another first, or keep its encoder.")
         del self.heads[list(self._tasks).index(name)], self._tasks[name], self.provenance[name]
         self.untrained.discard(name)
-        others = {task: values for task, values in self.scores.tasks.items() if task != name} if self.scores else {}
-        self.scores = self.summarise(others) if others else None
+        self._forget_scores(name)
 
     def task(self, name: str) -> Task:
         require_choice("task", name, self._tasks)
@@ -156,18 +152,20 @@ class MultiTaskModel(nn.Module):
         return {name: self.apply_head(name, vectors[name], items[name]) for name in items}
 
     def apply_head(self, name: str, vectors: Tensor, items: Sequence[Encoded] = ()) -> Tensor:
-        recipe, head = self._tasks[name].head, self.head(name)
+        task, head = self._tasks[name], self.head(name)
+        recipe, has_windows = task.head, task.reads == "text" and task.max_windows and len(vectors) > len(items) > 0
         if recipe.pooling == "pooler":
             vectors = self.encoder.apply_pooler(vectors)
         if recipe.siamese:
             vectors = vectors.unflatten(0, (-1, 2))
+        elif has_windows and not recipe.sees_boundaries:
+            vectors = self._boundaries(items, 1).mean(vectors)
         for module in head.modules() if head.training else ():
             if isinstance(module, nn.BatchNorm1d):
                 module.train(len(vectors) >= MIN_ROWS_FOR_BATCH_NORM)
         if not recipe.sees_boundaries:
             return head(vectors)
-        example_of_row = np.arange(len(items)).repeat([item.spans // (1 + recipe.siamese) for item in items])
-        return head(vectors, Boundaries(hardware.to_device(example_of_row, vectors.device), len(items)))
+        return head(vectors, self._boundaries(items, 1 + recipe.siamese))
 
     @torch.no_grad()
     def with_vectors(self, items: Sequence[Encoded]) -> list[Encoded]:
@@ -378,6 +376,26 @@ class MultiTaskModel(nn.Module):
         saving.read_heads(files, model.heads)
         return model
 
+    def _set_task(self, name: str, task: Task, seed: int) -> None:
+        require(isinstance(task, Task), f"{name!r} must be a task such as eb.Regression(0, 5), not {quoted(task)}.")
+        task = self._on_this_encoder(task)
+        recipes.to_json(task)  # What could not be saved should fail now, and not after training.
+        if task.head.pooling == "pooler":
+            self.encoder.require_pooler()
+        with hardware.seeded(hardware.CPU, seed, zlib.crc32(name.encode())):
+            head = task.build(self.encoder).to(self.encoder.device)
+        if name in self._tasks:
+            self.heads[list(self._tasks).index(name)] = head
+        else:
+            self.heads.append(head)
+        self._tasks[name], self.provenance[name] = task, Provenance()
+        self.untrained.add(name)
+        self.eval()
+
+    def _forget_scores(self, name: str) -> None:
+        others = {task: values for task, values in self.scores.tasks.items() if task != name} if self.scores else {}
+        self.scores = self.summarise(others) if others else None
+
     def _on_this_encoder(self, task: Task) -> Task:
         head = task.head.with_default_pooling(self.encoder.trained_pooling)
         return task if head is task.head or task.reads != "text" else replace(task, head=head)
@@ -388,7 +406,7 @@ class MultiTaskModel(nn.Module):
         task = self._on_this_encoder(task)
         require(
             all(getattr(task, a, None) == getattr(self._tasks[name], a, None) for a in ("head", "outputs", "reads")),
-            f"That task does not fit the head that {name!r} has. For a fresh head, use remove_task and add_task.",
+            f"That task does not fit the head that {name!r} has. For a fresh head, use replace_task, or add_task.",
         )
         self._tasks[name] = task
 
@@ -401,7 +419,7 @@ class MultiTaskModel(nn.Module):
     def _predict(self, tasks: Mapping[str, Task], examples: Iterable[Example], **options: Any) -> dict[str, list[Any]]:
         answers, cut = self.predict_counting_cuts(list(tasks), examples, **options)
         for name, count in cut.items():
-            report_cut_texts(count, len(answers[name]), self.encoder.tokenizer.max_length, name)
+            report_cut_texts(count, len(answers[name]), tasks[name].length_limit(self.encoder.tokenizer), name)
         return answers
 
     def _read_to_score(self, table: Any, task: str | None = None) -> dict[str, Split]:
@@ -424,12 +442,18 @@ class MultiTaskModel(nn.Module):
 
         encoded = {name: model.tasks[name].encode(own, tokenizer, labelled=False) for name, own in labelled.items()}
         for name, items in encoded.items():
-            report_cut_texts(sum(item.cut for item in items), len(items), tokenizer.max_length, name)
+            report_cut_texts(
+                sum(item.cut for item in items), len(items), model.tasks[name].length_limit(tokenizer), name
+            )
         answers: dict[str, list[Any]] = {}
         for rows in rows_by_group(encoded):
             results = (model.map_outputs(chunk, lambda task, *batch: task.decode(*batch)) for chunk in chunked(rows))
             answers |= rows.by_example([result for chunk in results for result in chunk])
         return {name: model.tasks[name].score(answers[name], [e.label for e in labelled[name]]) for name in data}
+
+    def _boundaries(self, items: Sequence[Encoded], spans_in_a_row: int) -> Boundaries:
+        example_of_row = np.arange(len(items)).repeat([item.spans // spans_in_a_row for item in items])
+        return Boundaries(hardware.to_device(example_of_row, self.encoder.device), len(items))
 
     def _read_distinct(self, sequences: Sequence[Tokens], groups: Sequence[int] | None = None) -> Tensor:
         distinct, places = deduplicate(sequences, groups or [0] * len(sequences))

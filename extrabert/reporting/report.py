@@ -51,6 +51,8 @@ class TaskReport:
         dev_in_training: Dev examples that are also in some task's training data, and so were not scored.
         dev_learnt_earlier: More that were not scored, because an earlier training may have learnt them.
         baseline: The dev scores of answers that need no model, such as the training set's majority label or mean.
+        margins: Half the width of each dev score's 95% interval.
+        probe: The dev scores of a linear head on the frozen encoder, where `eb.train` fitted one.
         answers: Each dev example's answer and true label.
     """
 
@@ -65,6 +67,8 @@ class TaskReport:
     baseline: dict[str, float] | None
     findings: list[Finding] = field(repr=False)
     answers: list[tuple[Any, Any]] = field(default_factory=list, repr=False)
+    margins: dict[str, float] = field(default_factory=dict)
+    probe: dict[str, float] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled model must not carry dev texts."""
@@ -72,6 +76,11 @@ class TaskReport:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
+
+    def beside(self, metric: str) -> tuple[str | None, float | None, float | None]:
+        """A score's margin, and the probe's and the baseline's score, where there are such."""
+        margin = f"+/- {self.margins[metric]:.3f}" if metric in self.margins else None
+        return margin, (self.probe or {}).get(metric), (self.baseline or {}).get(metric)
 
     @property
     def concerns(self) -> list[str]:
@@ -92,6 +101,8 @@ class Report:
         skipped_steps: Steps whose gradient was not finite, and which changed nothing.
         notes: What was decided on the user's behalf.
         device: Where the run was computed, and in which precision.
+        settings: The encoder's name, the budget and the settings that the run had.
+        folds: Where the scores come from cross-validation, into how many parts the rows were divided.
     """
 
     steps: int = 0
@@ -104,6 +115,8 @@ class Report:
     tasks: dict[str, TaskReport] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     device: str = ""
+    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    folds: int | None = None
 
     @property
     def scores(self) -> Scores | None:
@@ -113,18 +126,28 @@ class Report:
     @property
     def summary(self) -> str:
         text = f"Trained for {self.steps:,} steps in {self.seconds:,.0f} s."
+        if not self.steps:
+            text = f"Fitted the heads on the frozen encoder in {self.seconds:,.0f} s."
         if self.skipped_steps:
             text += f" Skipped {self.skipped_steps:,} whose gradient was not finite."
-        if self.best and self.best.step != self.steps:
+        if self.best and self.steps and not self.best.step:
+            text += " Kept the probe, which scored better on dev."
+        elif self.best and self.best.step != self.steps:
             text += f" Kept the weights of step {self.best.step:,}, which scored best on dev."
         return text
 
     def __str__(self) -> str:
         lines = [self.summary, *(f"{name}: {task}" for name, task in self.tasks.items())]
         if self.scores:
-            lines += ["Dev scores:", str(self.scores)]
+            lines += [f"Dev scores{f', from {self.folds}-fold cross-validation' * bool(self.folds)}:", str(self.scores)]
+            lines += [self._in_context(name, *next(iter(own.items()))) for name, own in self.scores.tasks.items()]
         lines += [f"{name}: {concern}" for name, task in self.tasks.items() for concern in task.concerns]
         return printable("\n".join(lines))
+
+    def _in_context(self, name: str, metric: str, value: float) -> str:
+        margin, probe, baseline = self.tasks[name].beside(metric)
+        others = [f"; the {who} has {x:.3f}" for who, x in [("probe", probe), ("baseline", baseline)] if x is not None]
+        return f"{name}: {metric} {value:.3f}{f' {margin}' if margin else ''}{''.join(others)}."
 
     def curves_to_json(self) -> dict[str, Any]:
         """The part that grows during a run, for a checkpoint."""
@@ -154,7 +177,7 @@ class Report:
 
     def to_html(self) -> str:
         scores = [
-            (task, metric, value, (self.tasks[task].baseline or {}).get(metric))
+            (task, metric, value, *self.tasks[task].beside(metric))
             for task, values in (self.scores.tasks.items() if self.scores else ())
             for metric, value in values.items()
         ]
@@ -168,7 +191,7 @@ class Report:
         return pages.render(
             "report.html",
             report=self,
-            scores=self.scores and [*scores, ("all", "overall", self.scores.overall, None)],
+            scores=self.scores and [*scores, ("all", "overall", self.scores.overall, None, None, None)],
             losses=series((task, entry.step, loss) for entry in self.losses for task, loss in entry.tasks.items()),
             dev_scores=series(first_scores),
             cosines=cosines,

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,8 @@ def _decodes_otherwise(task: Task) -> bool:
 
 
 def _notes(task: Task) -> dict[str, Any]:
-    return {"kind": TASKS.name_of(task), "pairs": task.takes_pairs, "siamese": task.head.siamese} | task.serving_notes()
+    notes = {"kind": TASKS.name_of(task), "pairs": task.takes_pairs, "siamese": task.head.siamese}
+    return notes | {"max_windows": task.max_windows or 1} | task.serving_notes()
 
 
 def _write_graph(graph: Graph, path: Path) -> None:
@@ -98,7 +100,7 @@ def _difference(model: Model, name: str, session: Any, output: str) -> float:
     may_take_pairs = task.takes_pairs or (task.takes_pairs is None and task.reads == "text")
     for texts, as_pairs in [(_PROBES, may_take_pairs), (_PROBES[:1], task.takes_pairs)]:
         examples = [Example(text, _PROBES[3] if as_pairs else None) for text in texts]
-        encoded = task.encode(examples, tokenizer, labelled=False)
+        encoded = replace(task, max_windows=None).encode(examples, tokenizer, labelled=False)
         sequences = [tokens for item in encoded for tokens in item.sequences]
         lengths = np.array([[len(tokens)] for tokens in sequences])
         places = np.arange(lengths.max())

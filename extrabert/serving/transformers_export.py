@@ -1,6 +1,7 @@
 """One task as a checkpoint of `transformers`, written without that library."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from extrabert.model import BertEncoder
 from extrabert.model.checkpoints import weight_names
 from extrabert.model.checkpoints.extras import Extras
 from extrabert.model.checkpoints.files import CONFIG_FILE, WEIGHTS_FILE
+from extrabert.serving.pooling_layer import SPARE_DIMENSIONS, pooling_layer
 from extrabert.storage.folders import save_folder, write_tensors
 from extrabert.storage.snapshot import DIGESTS_FILE, write_json
 from extrabert.tasks import Classification, MaskedLM, MultiLabel, QuestionAnswering, Regression, Tagging, Task
@@ -28,6 +30,7 @@ _ARCHITECTURES = {
 }
 # Small enough that tanh(x) is x to fp32's precision, for any hidden value that has been multiplied by it.
 _TANH_SCALE = 2.0**-14
+_BELOW_ANY_LOGIT = 128.0
 
 
 def export(
@@ -41,9 +44,14 @@ def export(
 ) -> None:
     head_kind, family = _head_kind(name, task), encoder.config.family
     weights = {key: tensor.detach().cpu() for key, tensor in head.state_dict().items()}
-    if head_kind != "words":
+    config, layer = encoder.config, Weights()
+    if head_kind == "sequences" and _needs_a_pooling_layer(encoder, task):
+        layer, reader = pooling_layer(config, weights["1.weight"], weights["1.bias"])
+        config = replace(config, num_hidden_layers=config.num_hidden_layers + 1)
+        weights = _in_final_units(task, _reading_logits(reader, family.classifier_activation))
+    elif head_kind != "words":
         weights = _in_final_units(task, _as_stored_head(encoder, name, task, head_kind, weights))
-    stored = weight_names.to_hub_names(family, encoder.state_dict())
+    stored = weight_names.to_hub_names(family, encoder.state_dict() | layer)
     if head_kind != "sequences" or family.heads[head_kind]["dense"] != "pooler.dense":
         stored = {key: tensor for key, tensor in stored.items() if not key.startswith("pooler.")}
     stored = {family.prefix + key: tensor for key, tensor in stored.items()}
@@ -51,7 +59,7 @@ def export(
         ours, _, parameter = key.partition(".")
         theirs = family.heads[head_kind][ours]
         stored[f"{family.prefix * theirs.startswith('pooler.')}{theirs}.{parameter}"] = tensor
-    settings = encoder.config.to_json() | _settings(encoder, task, head_kind)
+    settings = config.to_json() | _settings(encoder, task, head_kind)
 
     def write(staging: Path) -> None:
         is_model = (Path(folder).expanduser() / DIGESTS_FILE).exists()
@@ -74,6 +82,20 @@ def _head_kind(name: str, task: Task) -> str:
         f"transformers has no model that answers as {name!r} does. Train it as a built-in kind, with no sigmoid, "
         "or export it to ONNX."
     )
+
+
+def _needs_a_pooling_layer(encoder: BertEncoder, task: Task) -> bool:
+    """MPNet's position bias would make that layer's mean uneven, and ModernBERT can pool by itself."""
+    has_room = encoder.config.family.network == "bert" and task.outputs + SPARE_DIMENSIONS <= encoder.width
+    return type(task.head) is Linear and task.head.pooling == "mean" and has_room
+
+
+def _reading_logits(reader: Tensor, activation: str) -> Weights:
+    """The logits pass through the hidden layer where its activation is a straight line."""
+    outputs, width = reader.shape
+    scale, shift = (_TANH_SCALE, 0.0) if activation == "tanh" else (1.0, _BELOW_ANY_LOGIT)
+    hidden = {"dense.weight": torch.eye(width, outputs) @ reader * scale, "dense.bias": torch.full([width], shift)}
+    return hidden | {"output.weight": torch.eye(outputs, width) / scale, "output.bias": torch.full([outputs], -shift)}
 
 
 def _as_stored_head(encoder: BertEncoder, name: str, task: Task, head_kind: str, weights: Weights) -> Weights:
@@ -113,10 +135,14 @@ def _through_a_hidden_layer(weight: Tensor, bias: Tensor, activation: str, encod
 
 
 def _in_final_units(task: Task, weights: Weights) -> Weights:
-    """Fold a classifier's temperature, or a regression's mean and standard deviation, into the output layer."""
-    scale, shift = 1.0, 0.0
+    """Fold a classifier's temperature, or a regression's mean and standard deviation, into the output layer.
+
+    A pipeline takes the likeliest label, so offsets for rare classes go in too. Its probabilities then include them.
+    """
+    scale = 1.0
+    shift: Tensor | float = 0.0
     if isinstance(task, Classification):
-        scale = 1 / task.tuned_temperature
+        scale, shift = 1 / task.tuned_temperature, torch.tensor(task.tuned_offsets or 0.0)
     elif isinstance(task, Regression):
         scale, shift = task.units
     weight, bias = weights["output.weight"], weights["output.bias"]

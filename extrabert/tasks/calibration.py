@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al. 2017): one number that matches a classifier's confidence to its accuracy."""
+"""What a classifier fits on dev: a temperature (Guo et al. 2017) for its confidence, and offsets for rare classes."""
 
 import math
 
@@ -27,6 +27,24 @@ def fit_temperature(outputs: Tensor, classes: Tensor) -> float:
         return float(functional.cross_entropy(logits, classes, label_smoothing=smoothing))
 
     return round(math.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-4}).x), 3)
+
+
+def fit_offsets(logits: Tensor, classes: Tensor) -> tuple[float, ...]:
+    """Logit adjustment (Menon et al. 2021): take a part of each class's log share off its logit, for the best macro F1.
+
+    Dev has few rows of a rare class. So its true labels are averaged with those that the probabilities expect.
+    """
+    logits, classes = _thinned(logits, classes)
+    probabilities = logits.softmax(1)
+    truth = (functional.one_hot(classes, logits.shape[1]) + probabilities) / 2
+    log_shares = truth.mean(0).clamp(min=0.5 / len(classes)).log()
+
+    def macro_f1(offsets: Tensor) -> float:
+        chosen = functional.one_hot((logits + offsets).argmax(1), logits.shape[1])
+        return float((2 * (chosen * truth).sum(0) / (chosen + truth).sum(0).clamp(min=1e-9)).mean())
+
+    candidates = [(log_shares.max() - log_shares) * part for part in np.linspace(0, 1, 21)]
+    return tuple(round(offset, 3) for offset in max(candidates, key=macro_f1).tolist())
 
 
 def calibration_error(outputs: Tensor, classes: Tensor) -> float:

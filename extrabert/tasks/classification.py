@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,6 +13,7 @@ from torch.nn import functional
 from extrabert.data import Example
 from extrabert.decoding.labels import by_label, likeliest
 from extrabert.errors import quote_list, require, require_choice
+from extrabert.model import hardware
 from extrabert.tasks import calibration, metrics
 from extrabert.tasks.findings import Answer, Finding, class_findings
 from extrabert.tasks.labelled import LabelledTask, in_order
@@ -26,6 +28,9 @@ class Classification(LabelledTask):
     Attributes:
         positive: A label to give `f1` for, as one more score.
         metric: The score that counts in the overall score, instead of accuracy.
+        favour_rare: Let training tune `tuned_offsets` for macro F1 on the dev examples. `eb.train` sets this where
+            a class is rare.
+        tuned_offsets: Added to the labels' log probabilities when one is chosen. The probabilities stay as they are.
         tuned_temperature: Divides the outputs before they become probabilities. Training fits it to the dev examples.
 
     >>> eb.Classification(["no", "yes"]).score(["yes", "yes"], labels=["yes", "no"])["accuracy"]
@@ -35,6 +40,8 @@ class Classification(LabelledTask):
     _: KW_ONLY
     positive: Any = None
     metric: str | None = None
+    favour_rare: bool | None = None
+    tuned_offsets: Sequence[float] | None = None
     tuned_temperature: float = 1.0
 
     def __post_init__(self) -> None:
@@ -42,6 +49,7 @@ class Classification(LabelledTask):
         if self.positive is not None:
             require_choice("positive label", self.positive, self.labels)
         require(self.tuned_temperature > 0, f"tuned_temperature must be above 0, not {self.tuned_temperature}.")
+        require(len(self.tuned_offsets or self.labels) == self.outputs, "tuned_offsets needs a number for each label.")
         if self.metric is not None:
             require_choice("metric", self.metric, self.score(self.labels, self.labels))
 
@@ -60,7 +68,7 @@ class Classification(LabelledTask):
         return cls(**{"labels": in_order(found), **options})
 
     def fit(self, examples: Sequence[Example]) -> Self:
-        return replace(super().fit(examples), tuned_temperature=1.0)
+        return replace(super().fit(examples), tuned_temperature=1.0, tuned_offsets=None)
 
     def target(self, label: Any) -> int:
         return self.index(label)
@@ -71,7 +79,7 @@ class Classification(LabelledTask):
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
         if probabilities:
             return by_label(self.served(outputs).numpy(force=True), self.labels)
-        return likeliest(outputs.numpy(force=True), self.labels)
+        return likeliest(self._merits(outputs).numpy(force=True), self.labels)
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         true, predicted = list(map(self.target, labels)), list(map(self.target, predictions))
@@ -80,13 +88,14 @@ class Classification(LabelledTask):
             positive = self.target(self.positive)
             hits = sum(a == b == positive for a, b in zip(true, predicted, strict=True))
             scores["f1"] = metrics.f1(hits, true.count(positive), predicted.count(positive))
-        return scores
+        # Accuracy says little of a rare class, so it does not come first there.
+        return {self.metric: scores[self.metric]} | scores if self.favour_rare and self.metric in scores else scores
 
     def headline(self, scores: Mapping[str, float]) -> float:
         return super().headline(scores) if self.metric is None else scores[self.metric]
 
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
-        return self.served(outputs).amax(1).tolist()
+        return self.served(outputs).gather(1, self._merits(outputs).argmax(1, keepdim=True))[:, 0].tolist()
 
     def served(self, outputs: Tensor) -> Tensor:
         return (outputs / self.tuned_temperature).softmax(1)
@@ -94,7 +103,12 @@ class Classification(LabelledTask):
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         if (classes := self._classes_to_calibrate(outputs, labels)) is None:
             return self
-        return replace(self, tuned_temperature=calibration.fit_temperature(outputs, classes))
+        temperature = calibration.fit_temperature(outputs, classes)
+        offsets = calibration.fit_offsets(outputs / temperature, classes) if self.favour_rare else None
+        return replace(self, tuned_temperature=temperature, tuned_offsets=offsets)
+
+    def serving_notes(self) -> dict[str, Any]:
+        return super().serving_notes() | ({"offsets": list(self.tuned_offsets)} if self.tuned_offsets else {})
 
     def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
         classes = self._classes_to_calibrate(outputs, labels)
@@ -113,6 +127,13 @@ class Classification(LabelledTask):
         in_training = Counter(self.labels[self.target(example.label)] for example in train)
         true = [self.labels[self.target(example.label)] for example in dev]
         return class_findings(self.labels, in_training, dev, true, answers)
+
+    def _merits(self, outputs: Tensor) -> Tensor:
+        if not self.tuned_offsets:
+            return outputs
+        return outputs / self.tuned_temperature + hardware.to_device(
+            np.array(self.tuned_offsets, np.float32), outputs.device
+        )
 
     def _classes_to_calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Tensor | None:
         """None where the examples are too few, or a subclass gives its outputs another meaning."""

@@ -13,7 +13,7 @@ Answer = tuple[Any, float | None]
 """A prediction and its confidence."""
 
 MISTAKES_SHOWN = 10
-_LARGEST_MATRIX = 100
+_LARGEST_MATRIX = 20
 _MIN_RECALL = 0.1
 # A label that the model finds half of the time is missed in all of five examples by a chance of 3%.
 _MIN_EXAMPLES_TO_JUDGE = 5

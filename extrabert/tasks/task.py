@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from extrabert.data import Example
-from extrabert.errors import InputError, quoted, require
+from extrabert.errors import InputError, quoted, require, require_count
 from extrabert.heads import Linear, TaskHead
 from extrabert.model import BertEncoder
 from extrabert.registry import Registry, is_built_in
@@ -73,6 +73,8 @@ class Task(Detectable, Reportable, Exportable, ABC):
         head: The recipe for the task's own layers.
         weight: Multiplies the task's loss.
         pairs: Whether the inputs are pairs of texts. By default, the training examples decide.
+        max_windows: A single text that is longer than the encoder's limit is read in up to this many windows, and the
+            head gets the mean of their vectors. By default it is cut, unless `eb.train` sets this.
         lower_is_better, higher_is_better: The names of its scores, by direction. Standard ones, such as "mae" and
             "f1", need no mention.
         compares_rows: Whether `loss` compares rows, as a contrastive loss does, and so needs the whole step at once.
@@ -82,6 +84,7 @@ class Task(Detectable, Reportable, Exportable, ABC):
     head: TaskHead = field(default_factory=Linear)
     weight: float = 1.0
     pairs: bool | None = None
+    max_windows: int | None = None
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     higher_is_better: ClassVar[tuple[str, ...]] = ()
     compares_rows: ClassVar[bool] = False
@@ -111,6 +114,7 @@ class Task(Detectable, Reportable, Exportable, ABC):
             "lower_is_better and higher_is_better must name scores, as in lower_is_better = ('distance',).",
         )
         require(not (self.head.siamese and self.pairs is False), "A siamese head needs pairs. Choose another head.")
+        require_count("max_windows", 1 if self.max_windows is None else self.max_windows)
 
     @property
     @abstractmethod
@@ -158,6 +162,10 @@ class Task(Detectable, Reportable, Exportable, ABC):
         """None until the user or training has decided."""
         return self.head.siamese or self.pairs
 
+    def length_limit(self, tokenizer: Tokenizer) -> int:
+        """The most tokens of one input that are read."""
+        return tokenizer.max_length * (1 if self.takes_pairs else self.max_windows or 1)
+
     def fit(self, examples: Sequence[Example]) -> Self:
         """Return a copy with values fitted to the training examples. Values fitted earlier stay."""
         return self if self.pairs is not None else replace(self, pairs=self.head.siamese or examples[0].is_pair)
@@ -185,13 +193,16 @@ class Task(Detectable, Reportable, Exportable, ABC):
         """
         per_example = 2 if self.head.siamese else 1
         texts = [text for example in examples for text in (example.texts if self.head.siamese else [example.input])]
-        sequences = tokenizer.encode(texts, read_all=self.head.pooling == "mean")
+        read_all = self.head.pooling == "mean"
+        flat = tokenizer.encode(texts, read_all=read_all)
+        sequences = [tuple(flat[start : start + per_example]) for start in range(0, len(flat), per_example)]
+        if self.max_windows and (long := [at for at, e in enumerate(examples) if not e.is_pair and flat[at].cut]):
+            windows = tokenizer.encode_windows([examples[at].text for at in long], self.max_windows, read_all=read_all)
+            for at, own in zip(long, windows, strict=True):
+                sequences[at] = own
         return [
-            Encoded(
-                tuple(sequences[index * per_example : (index + 1) * per_example]),
-                np.asarray([self.target(example.label)]) if labelled else None,
-            )
-            for index, example in enumerate(examples)
+            Encoded(own, np.asarray([self.target(example.label)]) if labelled else None)
+            for own, example in zip(sequences, examples, strict=True)
         ]
 
     def augment(self, encoded: Encoded, random: np.random.Generator) -> Encoded:

@@ -1,6 +1,7 @@
 """Texts to token ids, through the `tokenizers` library."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -47,6 +48,16 @@ class Tokenizer:
         new = [text for text in dict.fromkeys(texts) if text not in known]
         known.update(zip(new, self._encode(new, read_all, limit), strict=True))
         return [known[text] for text in texts]
+
+    def encode_windows(self, texts: Sequence[str], max_windows: int, *, read_all: bool) -> list[tuple[Tokens, ...]]:
+        """Tokenize each text as sequences of equal length, as few as hold it. What `max_windows` cannot hold is cut."""
+        (before, after), room = self._templates[1][0], self.room()
+        windows = []
+        for whole in self._encode(texts, read_all, len(before) + max_windows * room + len(after)):
+            ids = whole.ids[len(before) : len(whole) - len(after)]
+            parts = [self.join(part)[0] for part in np.array_split(ids, max(1, math.ceil(len(ids) / room)))]
+            windows.append(tuple(replace(p, spans=((0, len(p) if read_all else 1),), cut=whole.cut) for p in parts))
+        return windows
 
     def remembering(self) -> "Tokenizer":
         """A view whose `encode` tokenizes each text only once, for several tasks on the same texts."""

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -9,12 +10,13 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from extrabert.errors import importing_extra, require
-from extrabert.log import logger
+from extrabert.log import about, logger
 from extrabert.reporting.report import Cosine, Evaluation, Losses, Report
 
 Entry = Losses | Cosine | Evaluation
 
 _LINE_START = b'{"kind": "'
+_SECONDS_TO_ESTIMATE = 3
 
 
 class Callback:
@@ -88,6 +90,8 @@ class ProgressBar(Callback):
 
     def on_start(self, report: Report, total_steps: int | None) -> None:
         logger.info(report.device)
+        self._first_step: tuple[float, float] | None = None
+        self._has_estimated = False
         self._bar = tqdm(
             total=1.0,
             initial=report.steps / total_steps if total_steps else 0,
@@ -100,6 +104,15 @@ class ProgressBar(Callback):
     def on_step(self, step: int, progress: float) -> None:
         self._bar.set_description_str(f"step {step:,}", refresh=False)
         self._bar.update(min(progress - self._bar.n, 1 - self._bar.n))
+        # The first step is slower than the rest.
+        started, done = self._first_step = self._first_step or (time.monotonic(), progress)
+        if (
+            not self._has_estimated
+            and (seconds := time.monotonic() - started) > _SECONDS_TO_ESTIMATE
+            and progress > done
+        ):
+            self._has_estimated = True
+            logger.info(f"Training will take {about(seconds * (1 - progress) / (progress - done))} more.")
 
     def on_record(self, entry: Entry) -> None:
         if isinstance(entry, Evaluation):

@@ -193,8 +193,19 @@ def as_stored(identity: Identity) -> Identity:
 
 def differences(earlier: Identity, now: Identity) -> str:
     # Only the earlier keys count: a later release may know more settings than the one that wrote them.
-    changed = [_difference(key, earlier[key], now.get(key)) for key in earlier if now.get(key) != earlier[key]]
+    changed = [
+        _difference(key, earlier[key], now.get(key)) for key in earlier if not _agree(earlier[key], now.get(key))
+    ]
     return "; ".join(changed[:3])
+
+
+def _agree(earlier: Any, now: Any) -> bool:
+    """Of a stored task, only its own fields count: a later release may know more than the one that wrote it."""
+    if isinstance(earlier, dict) and isinstance(now, dict) and "$task" in earlier:
+        return all(now.get(key) == value for key, value in earlier.items())
+    if isinstance(earlier, list) and isinstance(now, list) and len(earlier) == len(now):
+        return all(map(_agree, earlier, now))
+    return bool(earlier == now)
 
 
 def _difference(name: str, earlier: Any, now: Any) -> str:

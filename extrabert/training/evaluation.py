@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from extrabert import distributed
@@ -14,12 +15,14 @@ from extrabert.data.example import chunked
 from extrabert.errors import require, require_choice
 from extrabert.model.hardware import weights_on_host
 from extrabert.multitask import MultiTaskModel
+from extrabert.multitask.model import Finish
+from extrabert.reporting.intervals import margins
 from extrabert.reporting.report import Evaluation, TaskReport
 from extrabert.tasks import Encoded, Task
 from extrabert.tasks.findings import Answer, Concern, Finding
 from extrabert.tasks.rows import Row, rows_by_group
 from extrabert.tasks.task import outputs_by_example, with_confidence
-from extrabert.training.feature_cache import cached
+from extrabert.training.feature_cache import with_cached_vectors
 from extrabert.training.settings import Settings
 from extrabert.training.task_data import TaskData
 
@@ -45,14 +48,20 @@ class DevSets:
         self._to_read: Sequence[Sequence[Row]] = self._groups
 
     def cache_features(self) -> None:
-        self._to_read = [cached(self._model, rows, np.arange(len(rows))) for rows in self._groups]
+        self._to_read = [with_cached_vectors(self._model, rows, np.arange(len(rows))) for rows in self._groups]
 
     def evaluate(self, pause: Callable[[], None] = lambda: None) -> dict[str, DevResult]:
-        """Each process answers its share, and all gather every answer, so that each example counts once."""
-
         def finish(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> list[Any]:
             return outputs_by_example(outputs, items) if task.calibrates else with_confidence(task, outputs, items)
 
+        return {name: _scored(self._tasks[name], own) for name, own in self._gather(finish, pause).items()}
+
+    def outputs(self) -> dict[str, list[NDArray[Any]]]:
+        """The heads' outputs for each example."""
+        return self._gather(lambda task, outputs, items: outputs_by_example(outputs, items), lambda: None)
+
+    def _gather(self, finish: Finish, pause: Callable[[], None]) -> dict[str, list[Any]]:
+        """Each process answers its share, and all gather every answer, so that each example counts once."""
         rank, count, by_task = distributed.rank(), distributed.world_size(), dict[str, list[Any]]()
         for rows, to_read in zip(self._groups, self._to_read, strict=True):
             results: list[dict[str, Any]] = []
@@ -61,7 +70,14 @@ class DevSets:
                 results += [shares[at % count][at // count] for at in range(len(chunk))]
                 pause()
             by_task |= rows.by_example(results)
-        return {name: _scored(data, by_task[name]) for name, data in self._tasks.items()}
+        return {name: by_task[name] for name in self._tasks}
+
+
+def score_outputs(data: TaskData, outputs: Tensor) -> DevResult:
+    """For a task whose head gives one row of outputs for each dev example."""
+    if data.task.calibrates:
+        return _scored(data, list(outputs[:, None].numpy()))
+    return _scored(data, with_confidence(data.task, outputs, data.encoded_dev))
 
 
 def _scored(data: TaskData, results: list[Any]) -> DevResult:
@@ -96,17 +112,17 @@ class BestWeights:
 
     def choose(self, history: list[Evaluation]) -> Evaluation:
         """The evaluation to end on. A tie goes to the latest, which has trained longest."""
-        return max(reversed(history), key=self._merit) if self._settings.keep_best else history[-1]
+        return max(reversed(history), key=self.merit) if self._settings.keep_best else history[-1]
 
     def out_of_patience(self, history: list[Evaluation]) -> bool:
-        since_gain = len(history) - 1 - history.index(max(history, key=self._merit))
+        since_gain = len(history) - 1 - history.index(max(history, key=self.merit))
         return self._settings.patience is not None and since_gain >= self._settings.patience
 
     def remember(self) -> None:
         if self._settings.keep_best:
             self.weights = weights_on_host(self._model)
 
-    def _merit(self, evaluation: Evaluation) -> float:
+    def merit(self, evaluation: Evaluation) -> float:
         """A user's score can be NaN, as a correlation with constant answers is. That ranks last."""
         value = self._value(evaluation)
         return -math.inf if math.isnan(value) else value
@@ -123,6 +139,7 @@ class BestWeights:
 def task_report(data: TaskData, result: DevResult | None) -> TaskReport:
     task = result.task if result else data.task
     baseline = None
+    answers = [(a, e.label) for (a, _), e in zip(result.answers, data.dev, strict=True)] if result else []
     findings: list[Finding] = []
     if result:
         findings = task.findings(data.train, data.dev, result.answers)
@@ -151,5 +168,6 @@ def task_report(data: TaskData, result: DevResult | None) -> TaskReport:
         dev_learnt_earlier=data.dev_learnt_earlier,
         baseline=baseline,
         findings=findings,
-        answers=[(a, e.label) for (a, _), e in zip(result.answers, data.dev, strict=True)] if result else [],
+        margins=margins(task, answers),
+        answers=answers,
     )

@@ -1,13 +1,15 @@
-"""A frozen encoder gives the same vectors each time, so a run computes them once."""
+"""Frozen weights give the same result each time, so a run computes it once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extrabert import distributed
+from extrabert.model import BertEncoder, hardware
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks.rows import Row
 
@@ -15,20 +17,59 @@ _BLOCK = 256
 MAX_CACHE_BYTES = 2_000_000_000
 
 
-def cached(model: MultiTaskModel, rows: Sequence[Row], order: NDArray[np.int64]) -> Sequence[Row]:
-    """The rows with their vectors, unless those would fill the memory. `order` is that of their first use."""
+def with_cached_vectors(model: MultiTaskModel, rows: Sequence[Row], order: NDArray[np.int64]) -> Sequence[Row]:
+    """For a frozen encoder: the rows with their vectors, unless those would fill the memory."""
     size = 4 * model.encoder.width * sum(item.spans for row in rows for item in row.values())
-    return FeatureCache(model, rows, order) if size <= MAX_CACHE_BYTES else rows
+    return FeatureCache(rows, order, partial(add_vectors, model)) if size <= MAX_CACHE_BYTES else rows
+
+
+def layer_cache_fits(encoder: BertEncoder, tokens: int) -> bool:
+    """The states stay on the encoder's device. Only a CPU keeps them in 16 bits."""
+    on_cpu = encoder.device == hardware.CPU
+    unit_bytes = 2 if on_cpu and encoder.precision == "bf16" and encoder.config.family.network != "modernbert" else 4
+    room = MAX_CACHE_BYTES if on_cpu else min(MAX_CACHE_BYTES, hardware.activation_bytes(encoder.device) / 4)
+    return tokens * encoder.width * unit_bytes <= room
+
+
+def with_cached_layers(
+    encoder: BertEncoder, depth: int, rows: Sequence[Row], order: NDArray[np.int64]
+) -> Sequence[Row]:
+    """The rows with their tokens' states after the first `depth` layers, which must be frozen."""
+
+    def add_states(block: list[Row]) -> list[Row]:
+        distinct = {s.ids.tobytes(): s for row in block for item in row.values() for s in item.sequences}
+        ready = dict(zip(distinct, encoder.with_lower_layers(list(distinct.values()), depth), strict=True))
+
+        def changed(item: Any) -> Any:
+            sequences = tuple(replace(s, cached=ready[s.ids.tobytes()].cached) for s in item.sequences)
+            return replace(item, sequences=sequences)
+
+        return [{name: changed(item) for name, item in row.items()} for row in block]
+
+    return FeatureCache(rows, order, add_states)
+
+
+def add_vectors(model: MultiTaskModel, block: Sequence[Row]) -> list[Row]:
+    """Each process computes its share, and all get the same vectors. All must ask alike."""
+    count = distributed.world_size()
+    mine = [item for row in block[distributed.rank() :: count] for item in row.values()]
+    shares = list(map(iter, distributed.all_gather([item.vectors for item in model.with_vectors(mine)])))
+    return [
+        {name: replace(item, vectors=next(shares[at % count])) for name, item in row.items()}
+        for at, row in enumerate(block)
+    ]
 
 
 class FeatureCache(Sequence[Row]):
-    """A row's vectors are computed on first use, for a block of its neighbours in `order`.
+    """A row is computed on first use, with a block of its neighbours in `order`.
 
-    The blocks are fixed, so a resumed run gets the same vectors to the last bit. All processes must ask alike.
+    The blocks are fixed, so a resumed run gets the same values to the last bit.
     """
 
-    def __init__(self, model: MultiTaskModel, rows: Sequence[Row], order: NDArray[np.int64]) -> None:
-        self._model, self._rows, self._order, self._place = model, rows, order, order.argsort()
+    def __init__(
+        self, rows: Sequence[Row], order: NDArray[np.int64], compute: Callable[[list[Row]], list[Row]]
+    ) -> None:
+        self._rows, self._order, self._place, self._compute = rows, order, order.argsort(), compute
         self._ready: dict[int, Row] = {}
 
     def __len__(self) -> int:
@@ -37,11 +78,6 @@ class FeatureCache(Sequence[Row]):
     def __getitem__(self, index: Any) -> Any:
         if index not in self._ready:
             start = self._place[index] // _BLOCK * _BLOCK
-            block, count = self._order[start : start + _BLOCK].tolist(), distributed.world_size()
-            mine = [item for at in block[distributed.rank() :: count] for item in self._rows[at].values()]
-            gathered = distributed.all_gather([item.vectors for item in self._model.with_vectors(mine)])
-            shares = list(map(iter, gathered))
-            for place, at in enumerate(block):
-                vectors = shares[place % count]
-                self._ready[at] = {name: replace(item, vectors=next(vectors)) for name, item in self._rows[at].items()}
+            block = self._order[start : start + _BLOCK].tolist()
+            self._ready.update(zip(block, self._compute([self._rows[at] for at in block]), strict=True))
         return self._ready[index]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 
 from extrabert import distributed
 from extrabert.errors import DivergedError, require
@@ -89,14 +90,14 @@ class TrainingLoop:
                 self.checkpoints.save(self.identity)  # Finds an unwritable folder now, and not after an epoch.
         if self.model.encoder.frozen:
             self.dev_sets.cache_features()
-            for sampler in self.samplers.values():
-                sampler.cache_features(self.model)
 
     def train(self) -> Report:
         self.batch_norm = BatchNormSync(self.model)
         self.started, self.saved_at = time.monotonic() - self.report.seconds, self.report.seconds
         self.model.zero_grad()
         self.report.device = self.model.encoder.describe_device()
+        chosen = {"encoder": self.model.encoder.name, **asdict(self.schedule.budget), **asdict(self.settings)}
+        self.report.settings = {name: value for name, value in chosen.items() if value is not None}
         with self.interrupts, keeping_all_freed_memory(self.model.encoder.device), ExitStack() as started:
             for callback in self.callbacks:
                 callback.on_start(self.report, self.schedule.total)

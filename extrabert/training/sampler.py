@@ -1,15 +1,13 @@
 """Draws the rows of the tasks that share their texts, in a shuffle that runs on across epochs."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extrabert.multitask import MultiTaskModel
 from extrabert.tasks.rows import Row, Rows, group_by_shared_texts
-from extrabert.training.feature_cache import cached
 from extrabert.training.task_data import TaskData
 
 
@@ -31,10 +29,10 @@ class Sampler:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def cache_features(self, model: MultiTaskModel) -> None:
-        """For a frozen encoder. Examples that vary with each draw stay out."""
+    def cache(self, cached: Callable[[Sequence[Row], NDArray[np.int64]], Sequence[Row]]) -> None:
+        """Keep what frozen weights compute. Examples that vary with each draw stay out."""
         if not any(data.task.augments for data in self.tasks.values()):
-            self._rows = cached(model, self._rows, self._order(0))
+            self._rows = cached(self._rows, self._order(0))
 
     def draw(self, count: int) -> list[Row]:
         """The next rows. None comes a second time before all have come once."""

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from extrabert import distributed
-from extrabert.data import Reading, Split, Splits
-from extrabert.errors import quote_list, quoted, require, require_choice
+from extrabert.data import Splits
+from extrabert.errors import quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
-from extrabert.log import logger, showing_progress
+from extrabert.log import showing_progress
 from extrabert.model.hardware import weights_on_host
 from extrabert.model.modes import trained_by_this_thread
 from extrabert.multitask import MultiTaskModel
@@ -22,12 +22,12 @@ from extrabert.reporting.report import Report
 from extrabert.storage.folders import reserved
 from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
-from extrabert.training.dev_rows import RunRows
+from extrabert.training.feature_cache import with_cached_layers, with_cached_vectors
 from extrabert.training.loop import TrainingLoop
+from extrabert.training.run_data import RunData
 from extrabert.training.sampler import samplers_for
 from extrabert.training.schedule import Budget, Schedule
 from extrabert.training.settings import Settings
-from extrabert.training.task_data import TaskData
 from extrabert.training.validate import validate_scores, validate_task
 
 
@@ -78,25 +78,32 @@ class MultiTaskTrainer:
             checkpoint: A folder to save the run's state in: as it goes, and on Ctrl-C.
             resume: Carry on from that folder's checkpoint, if it has one.
         """
-        model, settings = self.model, self.settings
         require(checkpoint is not None or not resume, "resume=True needs the run's folder. Give it as checkpoint=.")
+        budget = Budget(epochs, max_steps, minutes)
+        checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
+        splits = self._splits(data, {} if dev is None else dev)
+        return self.run(RunData(self.model, splits), budget, checkpoints, resume)
+
+    def run(
+        self, data: RunData, budget: Budget, checkpoints: Checkpoints | None, resume: bool, *, cached_layers: int = 0
+    ) -> Report:
+        # For `eb.train`, which has prepared the data already, and may have the frozen layers' output cached.
+        model, settings, tasks = self.model, self.settings, data.tasks
         require(
             model.encoder.precision != "int8" or model.encoder.frozen,
             "int8 cannot train the encoder. Freeze it, or use precision='auto'.",
         )
-        budget = Budget(epochs, max_steps, minutes)
-        splits = self._splits(data, {} if dev is None else dev)
-        rows = RunRows(splits, model.tasks, model.encoder.learnt_rows, model.provenance)
-        tasks = {
-            name: TaskData(name, model.tasks[name], splits[name], model.encoder.tokenizer, rows) for name in splits
-        }
         for name, task_data in tasks.items():
             validate_task(model, name, task_data)
         self.strategy.reset()
         self.strategy.require_tasks(list(tasks))
-        checkpoints = checkpoint if isinstance(checkpoint, Checkpoints | None) else Checkpoints(checkpoint)
         began_apart = resume and checkpoints is not None and checkpoints.draws_tasks_apart()
         samplers = samplers_for(tasks, settings.seed, share_rows=self.share_rows and not began_apart)
+        for sampler in samplers.values():
+            if model.encoder.frozen:
+                sampler.cache(partial(with_cached_vectors, model))
+            elif cached_layers:
+                sampler.cache(partial(with_cached_layers, model.encoder, cached_layers))
         sizes = {name: len(sampler) for name, sampler in samplers.items()}
         schedule = Schedule(self.strategy, sizes, settings.batch_size, budget)
         distributed.initialize(model.encoder.device)
@@ -109,25 +116,11 @@ class MultiTaskTrainer:
             run = TrainingLoop(
                 model, self.strategy, settings, tasks, samplers, schedule, self.callbacks, checkpoints, identity
             )
-            # Under a frozen encoder, tasks without data here answer just as before.
-            earlier_scores = model.scores.tasks if model.scores and model.encoder.frozen else {}
             with trained_by_this_thread(run.learning_modules), _undone_without_a_step(model, run, resume):
                 run.begin(resume=resume)
-                self._mark_as_trained(splits, tasks, rows)
-                model.report = report = run.train()
-            if rows.unrecorded_tasks and report.scores:
-                report.notes.append(
-                    f"The encoder's earlier training on {quote_list(sorted(rows.unrecorded_tasks))} left no record of "
-                    "its rows. If it had any of these dev rows, their scores are too high."
-                )
-                logger.warning(report.notes[-1])
-            kept = {name: scores for name, scores in earlier_scores.items() if name not in tasks}
-            every_score = kept | (report.scores.tasks if report.scores else {})
-            model.scores = model.summarise(every_score) if every_score else None
-            for name, task_data in tasks.items():
-                if stored_head := task_data.task.stored_head:
-                    model.encoder.stored_heads[stored_head] = weights_on_host(model.head(name))
-                    model.encoder.learnt_rows = model.encoder.learnt_rows.merged(model.provenance[name].learnt_rows)
+                data.mark_as_trained(model)
+                report = run.train()
+            data.record_result(model, report)
         distributed.reset_write_counter()
         return report
 
@@ -139,19 +132,6 @@ class MultiTaskTrainer:
         for name in dev:
             require_choice("task in dev", name, data)
         return {name: splits_for(name, data[name], dev.get(name), self.model.provenance) for name in data}
-
-    def _mark_as_trained(self, splits: Mapping[str, Splits], tasks: Mapping[str, TaskData], rows: RunRows) -> None:
-        """Before the first step, so that an interrupted run leaves no stale scores or records."""
-        model = self.model
-        model.tasks |= {name: data.task for name, data in tasks.items()}
-        model.untrained -= tasks.keys()
-        model.scores = None
-        rows.remember_in(model)
-        for name, part in splits.items():
-            if isinstance(part.train, Split) and part.train.reading != Reading():
-                model.provenance[name] = replace(model.provenance[name], reading=part.train.reading)
-        if not model.encoder.frozen:
-            model.encoder.standardisers = {}
 
     @contextmanager
     def _encoder_set_up(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import extrabert as eb
 from extrabert.cli import main
-from tests.support import ON_LOOPBACK, ROOT, SMALL, moods, rated_pairs, run_python
+from tests.support import ON_LOOPBACK, ROOT, moods, rated_pairs, run_python
 
 COMMAND = [sys.executable, "-m", "extrabert"]
 
@@ -282,12 +282,17 @@ def test_train_under_torchrun(files, tiny, tmp_path):
 
 
 def test_the_demo(from_hub, tmp_path):
-    from_hub(SMALL)
+    from_hub("sentence-transformers/all-MiniLM-L6-v2")
     result = cli("demo", "--out", tmp_path, "--json")
     scores = json.loads(result.stdout)["scores"]["tasks"]
     assert "toy" in result.stderr
     assert scores["sentiment"]["accuracy"] > 0.7 and scores["similarity"]["pearson"] > 0.7
     assert len(eb.MultiTaskModel.from_pretrained(tmp_path).tasks) == 3
+    answers = {
+        task: [answer for _, answer in pairs] for task, pairs in json.loads(result.stdout)["predictions"].items()
+    }
+    assert (answers["sentiment"], answers["paraphrase"]) == (["positive", "negative"], ["same", "different"])
+    assert answers["similarity"][0] > 4 and answers["similarity"][1] < 1.5
 
 
 def test_each_task_reads_the_column_that_it_was_trained_on(tiny, tmp_path):

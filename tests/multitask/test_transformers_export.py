@@ -33,6 +33,7 @@ def fitting_head(family, pooling="first"):
     [
         *((family, fitting_head(family)) for family in FAMILIES),
         ("bert", Linear(pooling="pooler")),
+        *((family, Linear(pooling="mean")) for family in ("bert", "roberta", "distilbert")),
         ("roberta", Dense()),
         ("distilbert", Dense("relu")),
         ("modernbert", fitting_head("modernbert", "mean")),
@@ -77,7 +78,7 @@ def test_each_tokens_outputs_are_the_same(family, kind, tiny, tmp_path):
     ("family", "head", "advice"),
     [
         ("bert", eb.heads.MLP(), "Linear(pooling='first')"),
-        ("roberta", Linear(pooling="mean"), "Linear(pooling='first')"),
+        ("mpnet", Linear(pooling="mean"), "Linear(pooling='first')"),
         ("modernbert", Linear(), "Dense('gelu', 1e-05, pooling='first')"),
     ],
 )

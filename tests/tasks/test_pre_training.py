@@ -107,4 +107,4 @@ def test_a_new_encoder_learns_a_new_vocabulary_and_opens_in_transformers(kind, t
 def test_the_default_epochs_count_passages_and_not_documents(make_model):
     long = [Example(example.text * 200) for example in documents(20)]
     plan = Plan.of({"lm": long}, {"lm": "masked_lm"}, {}).with_dev_sets(make_model().encoder.learnt_rows, {}, 0)
-    assert plan.choose_epochs(16, make_model().encoder.tokenizer) == 3
+    assert plan.choose_epochs(16, plan.count_rows(make_model().encoder.tokenizer)) == 3

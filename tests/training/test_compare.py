@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import extrabert as eb
-from extrabert.comparison.results import Comparison, Trial, scores_without_each_part
+from extrabert.comparison.results import Comparison, Trial, headlines_without_each_part
 from extrabert.data import Example
 from extrabert.training.loop import TrainingLoop
 from tests.cli.test_cli import cli, write_csv
@@ -22,7 +22,7 @@ def simulated(rng, gain, dev_size=300, seeds=3):
         usual = rng.random(dev_size) < accuracy
         for seed in range(seeds):
             right = np.where(rng.random(dev_size) < 0.2, rng.random(dev_size) < accuracy, usual)
-            scores = scores_without_each_part(task, [(int(each), 1) for each in right])
+            scores = headlines_without_each_part(task, [(int(each), 1) for each in right])
             trials.append(Trial(way, seed, 1.0, {"a": 1}, {"a": scores}))
     return Comparison(trials).results[1].verdict
 

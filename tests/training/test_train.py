@@ -128,7 +128,10 @@ def test_classes_that_were_not_learnt_are_named(tiny):
     odd = [Example(f"the cat {'naps ' * n}good", label="rare") for n in range(7)]
     few = [Example(text, label="few") for text in ("dog good", "dog great")]
     data = Splits([*moods(300), *odd[:2], few[0], Example("dog", label="lone")], [*moods(40, 1), *odd[2:], few[1]])
-    said = str(eb.train({"mood": data}, tiny, 4, learning_rate=3e-3, progress=False).report)
+    plain = {"mood": {"favour_rare": False}}
+    said = str(
+        eb.train({"mood": data}, tiny, 4, tasks=plain, learning_rate=3e-3, keep_best=None, progress=False).report
+    )
     assert "Not learnt: 'rare'." in said and "Too few dev examples to judge: 'few', 'lone'." in said
 
 
