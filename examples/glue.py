@@ -20,6 +20,7 @@ model = eb.train(
     options.epochs,
     strategy=eb.Sum(size_exponent=1),  # The tasks are of a size, so each example comes once an epoch.
     frozen_layers=options.frozen_layers,
+    probe=False,
     keep_best=None,  # Ending on the last weights keeps the dev sets out of every choice.
     out=options.out,
     resume=bool(options.out),

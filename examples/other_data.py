@@ -15,4 +15,4 @@ options = parser.parse_args()
 data = {name: eb.data.glue(name, options.folder / "glue") for name in ("cola", "mrpc", "rte")}
 data["banking77"] = Splits(*(read(options.folder / f"banking77/{part}.csv") for part in ("train", "test")))
 strategies = {"plain": eb.Sum(size_exponent=1, balance=0), "defaults": eb.Sum()}
-print(eb.compare(data, options.encoder, strategies=strategies, out=options.out, resume=bool(options.out)))
+print(eb.compare(data, options.encoder, strategies=strategies, probe=False, out=options.out, resume=bool(options.out)))

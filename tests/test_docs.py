@@ -377,6 +377,7 @@ def _(run):
 @pytest.mark.parametrize("block", [block for block in BLOCKS if block.name in CHECKS], ids=lambda block: block.name)
 def test_a_block_does_what_the_manual_says(block, capsys, monkeypatch):
     monkeypatch.setattr("extrabert.auto.plan.MIN_STEPS", 1)
+    monkeypatch.setattr("extrabert.auto.recipe._MIN_STEPS", 1)
     workbook = openpyxl.Workbook()
     for row in [("review", "rating"), *((e.text, e.label + 1) for e in rated_pairs(20))]:
         workbook.active.append(row)
@@ -394,7 +395,6 @@ TUTORIAL = [
 
 def test_the_tutorial_prints_what_it_shows(capsys, monkeypatch, caplog):
     """The tiny encoder learns nothing here. So a score may be any score, and an answer any label of its task."""
-    monkeypatch.setattr("extrabert.auto.plan.MIN_STEPS", 1)
     Path("extrabert").symlink_to(ROOT / "extrabert")
     blocks = [block for block in BLOCKS if block.name in TUTORIAL]
     assert [block.name for block in blocks] == TUTORIAL
@@ -549,6 +549,7 @@ def test_glue(example):
 def test_other_data(example, monkeypatch):
     monkeypatch.setattr(eb.data, "glue", lambda name, folder: eb.data.sst5())
     monkeypatch.setattr("extrabert.auto.plan.MIN_STEPS", 1)
+    monkeypatch.setattr("extrabert.auto.recipe._MIN_STEPS", 1)
     for part in ("train", "test"):
         put(f"banking77/{part}.csv", Path("tickets.csv").read_text())
     assert re.search(r"overall, against plain +defaults", example("other_data.py", "."))

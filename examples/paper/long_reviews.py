@@ -12,5 +12,13 @@ options = parser.parse_args()
 
 reviews = eb.data.cfimdb(options.folder)
 print(
-    eb.train({"reviews": reviews}, options.encoder, epochs=1, batch_size=8, frozen_layers=options.frozen_layers).report
+    eb.train(
+        {"reviews": reviews},
+        options.encoder,
+        epochs=1,
+        probe=False,
+        max_length=512,
+        batch_size=8,
+        frozen_layers=options.frozen_layers,
+    ).report
 )

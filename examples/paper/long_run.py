@@ -26,6 +26,7 @@ model = eb.train(
         "paraphrase": eb.Classification(quora.labels, head=head),
         "similarity": eb.Regression(0, 5, head=head),
     },
+    probe=False,
     # Two passes over the small tasks, for fear of overfitting. Other counts are untried.
     strategy=eb.Sum(extra_passes=1.2),
     batch_size=64,

@@ -13,6 +13,7 @@ options = parser.parse_args()
 
 sst, quora, sts = eb.data.sst5(options.folder), eb.data.quora(options.folder), eb.data.stsb(options.folder)
 shared = {"max_steps": options.steps, "frozen_layers": options.frozen_layers, "learning_rate": 6e-5, "keep_best": None}
+shared["probe"] = False
 
 # At this exponent, sentiment has 13 of each step's 48 examples.
 strategy = eb.PCGrad(main="sentiment", size_exponent=0.25)

@@ -22,6 +22,7 @@ model = eb.train(
     strategy=eb.Sum(size_exponent=0.5, extra_passes=9),
     frozen_layers=options.frozen_layers,
     learning_rate=options.learning_rate,
+    probe=False,
     keep_best=None,
 )
 print(model.report)

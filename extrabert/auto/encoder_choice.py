@@ -36,7 +36,7 @@ _SMALLEST_MULTILINGUAL_VOCABULARY = 100_000
 
 def default_encoder(plan: Plan) -> str:
     """The machine plays no part, so that the same data gives the same model anywhere."""
-    name, reason = _choose(plan) if plan.uses_recipe else (BERT, "the run began with it")
+    name, reason = _choose(plan) if plan.is_current else (BERT, "the run began with it")
     plan.notes.append(f"The encoder is {name}, because {reason}.")
     return name
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress
 from typing import Any, Self, cast
@@ -14,13 +14,14 @@ from extrabert import distributed
 from extrabert.auto.detect_kind import detect_task
 from extrabert.auto.folds import FOLDS, assign_folds
 from extrabert.auto.holdout import hold_out
-from extrabert.auto.task_defaults import with_defaults
+from extrabert.auto.task_defaults import can_probe, with_defaults, with_mean_pooling
 from extrabert.data import Split, Splits
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import InputError, quote_list, require, require_choice
 from extrabert.heads import TaskHead
 from extrabert.log import logger
 from extrabert.model import BertEncoder
+from extrabert.model.encoder import NEW_ENCODER
 from extrabert.model.vectors import Pooling
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
@@ -53,6 +54,7 @@ class Plan:
     notes: list[str]
     version: int = PLAN_VERSION
     splits: dict[str, Splits] = field(default_factory=dict)
+    probed: Sequence[str] = ()
     folds: dict[str, NDArray[np.int64]] = field(default_factory=dict)
 
     @classmethod
@@ -79,7 +81,7 @@ class Plan:
         return cls(tasks, fitted_tasks, given, list(known), list(dict.fromkeys(notes)), version)
 
     @property
-    def uses_recipe(self) -> bool:
+    def is_current(self) -> bool:
         return self.version > 2
 
     @property
@@ -96,16 +98,17 @@ class Plan:
         if distributed.is_main():
             logger.info(text)
 
-    def with_task_defaults(self, encoder: BertEncoder, max_length: int | None) -> Self:
-        """`max_length` is the user's own, which cuts long texts."""
-        if not self.uses_recipe:
-            return self
+    def with_task_defaults(self, encoder: BertEncoder, max_length: int | None, *, probe: bool, frozen: bool) -> Self:
+        """Settle the new tasks' open settings, and which of them get a probe. `max_length` is the user's own."""
+        new = [name for name in self.tasks if name not in self.old_tasks and self.is_current]
+        probed = [name for name in new if probe and encoder.name != NEW_ENCODER and can_probe(self.tasks[name])]
+        # Beside a task that needs plain fine-tuning, a probe would only add its own time.
+        probed = probed if frozen or len(probed) == len(self.tasks) else []
         tasks = dict(self.tasks)
-        for name in (name for name in tasks if name not in self.old_tasks):
-            tasks[name] = with_defaults(
-                name, tasks[name], self.given[name].train, encoder, max_length, self.notes.append
-            )
-        return replace(self, tasks=tasks)
+        for name in new:
+            task = with_mean_pooling(tasks[name], encoder) if name in probed else tasks[name]
+            tasks[name] = with_defaults(name, task, self.given[name].train, encoder, max_length, self.notes.append)
+        return replace(self, tasks=tasks, probed=probed)
 
     def with_dev_sets(
         self,
@@ -130,7 +133,7 @@ class Plan:
                 learnt[name] = [True] * len(splits[name].train)
             else:
                 learnt[name] = rows.learnt_earlier(name, part.train).tolist()
-        are_all_new = learnt.keys() == splits.keys() and not any(map(any, learnt.values()))
+        are_all_new = learnt.keys() == splits.keys() == set(self.probed) and not any(map(any, learnt.values()))
         if (
             may_cross_validate
             and are_all_new
@@ -148,7 +151,7 @@ class Plan:
     def count_rows(self, tokenizer: Tokenizer, *, share_rows: bool = True) -> int:
         rows: Counter[Hashable] = Counter()
         for name, task in self.tasks.items():
-            owner = None if share_rows and self.uses_recipe and not task.augments else name
+            owner = None if share_rows and self.is_current and not task.augments else name
             rows |= Counter((owner, example.texts) for example in task.expand(self.splits[name].train, tokenizer))
         return rows.total()
 

@@ -44,8 +44,12 @@ class Given:
         return self.budget == Budget() and self.strategy is None and shaping.isdisjoint(self.settings)
 
     @property
+    def checked(self) -> Settings:
+        return Settings.of(dict(self.settings))
+
+    @property
     def batch_size(self) -> int:
-        return Settings.of(dict(self.settings)).batch_size
+        return self.checked.batch_size
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ MAX_TOKENS_OF_A_TEXT = 8192
 # Of an even share: with two classes, one with under a tenth of the rows.
 _RARE = 0.2
 _MAX_ROWS_A_CLASS_FOR_NAMES = 20
+_MAX_OUTPUTS_OF_A_PROBE = 1000
 
 
 def answers_whole_texts(task: Task) -> bool:
@@ -24,18 +25,27 @@ def answers_whole_texts(task: Task) -> bool:
     return type(task) in (Classification, Regression, MultiLabel)
 
 
+def can_probe(task: Task) -> bool:
+    """Whether the head's only weights are those of its output layer."""
+    head = task.head.top if type(task.head) is Siamese and task.head.projection is None else task.head
+    return answers_whole_texts(task) and type(head) is Linear and task.outputs <= _MAX_OUTPUTS_OF_A_PROBE
+
+
 def with_defaults(
     name: str, task: Task, examples: Sequence[Example], encoder: BertEncoder, max_length: int | None, note: Note
 ) -> Task:
     if not answers_whole_texts(task):
         return task
-    if type(task.head) is Linear:
-        task = replace(task, head=task.head.with_default_pooling(encoder.trained_pooling or "mean"))
     tokenizer = encoder.tokenizer
     is_cut_on_purpose = max_length is not None or tokenizer.max_length < encoder.config.positions
     if task.max_windows is None and not (is_cut_on_purpose or examples[0].is_pair or task.head.sees_boundaries):
         task = replace(task, max_windows=max(1, MAX_TOKENS_OF_A_TEXT // tokenizer.max_length))
     return _for_rare_classes(name, task, examples, note) if isinstance(task, Classification) else task
+
+
+def with_mean_pooling(task: Task, encoder: BertEncoder) -> Task:
+    """The first token's vector says little before fine-tuning, unless the checkpoint was trained for it."""
+    return replace(task, head=task.head.with_default_pooling(encoder.trained_pooling or "mean"))
 
 
 def as_siamese(task: Task, encoder: BertEncoder) -> Task | None:

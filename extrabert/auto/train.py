@@ -9,10 +9,9 @@ import torch
 
 from extrabert import distributed
 from extrabert.auto.encoder_choice import default_encoder, reading_problems
-from extrabert.auto.fitting import Fitting
+from extrabert.auto.fitting import fit
 from extrabert.auto.output_folder import OutputFolder
 from extrabert.auto.plan import PLAN_VERSION, Plan, TaskChoice
-from extrabert.auto.probe import can_probe
 from extrabert.auto.recipe import Given
 from extrabert.data.formats.frames import is_table
 from extrabert.data.reader import Labels, read_tasks
@@ -22,7 +21,6 @@ from extrabert.gradients import Strategy
 from extrabert.log import logger, showing_progress
 from extrabert.model import BertEncoder
 from extrabert.model.checkpoints.files import TASKS_FILE
-from extrabert.model.encoder import NEW_ENCODER
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
 from extrabert.storage.folders import reserved
@@ -50,6 +48,7 @@ def train(
     device: str | torch.device = "auto",
     precision: str = "auto",
     frozen: bool = False,
+    probe: bool = True,
     max_length: int | None = None,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
@@ -72,6 +71,7 @@ def train(
         out: A folder for the model, its `report.html` and the checkpoint that `resume` carries on from.
         overwrite: Let the model replace one that is in `out`.
         frozen: Train only the heads.
+        probe: False fine-tunes from fresh heads, with the settings of `MultiTaskTrainer`.
         device, precision, max_length: For an encoder that is given by name.
         settings: As for `MultiTaskTrainer`.
 
@@ -95,15 +95,14 @@ def train(
         version = output.plan_version if output else PLAN_VERSION
         plan = Plan.of(data, tasks or {}, {} if dev is None else dev, earlier, version)
         start = _load(encoder, plan, device=device, precision=precision, max_length=max_length)
-        plan = plan.with_task_defaults(start.encoder if isinstance(start, MultiTaskModel) else start, max_length)
+        loaded = start.encoder if isinstance(start, MultiTaskModel) else start
+        without_data = [name for name in plan.old_tasks if name not in data]
+        given = Given(budget, strategy, settings, callbacks, progress, frozen or loaded.frozen or bool(without_data))
+        plan = plan.with_task_defaults(loaded, max_length, probe=probe, frozen=given.frozen)
         model = _with_tasks(start, plan, seed)
-        without_data = [name for name in model.tasks if name not in data]
-        given = Given(budget, strategy, settings, callbacks, progress, frozen or bool(without_data))
-        # Each fold needs a probe, and is one more run, which someone who sets the training's length does not expect.
-        may_cross_validate = given.leaves_training_open and plan.uses_recipe and model.encoder.name != NEW_ENCODER
-        may_cross_validate &= all(can_probe(task) and name not in plan.old_tasks for name, task in plan.tasks.items())
+        # Each fold is one more run, which someone who says how to train does not expect.
         plan = plan.with_dev_sets(
-            model.encoder.learnt_rows, model.provenance, seed, may_cross_validate=may_cross_validate
+            loaded.learnt_rows, model.provenance, seed, may_cross_validate=given.leaves_training_open
         )
         if without_data:
             plan.notes.append(f"The encoder is frozen, so that {quote_list(without_data)} stay as they are.")
@@ -114,7 +113,7 @@ def train(
             logger.warning(problem)
 
         try:
-            model = Fitting(model, plan, given, output.checkpoints if output else None, resume).run()
+            model = fit(model, plan, given, output.checkpoints if output else None, resume)
         except AlreadyFinishedError:
             hardware: dict[str, Any] = {"device": model.encoder.device, "precision": model.encoder.asked_precision}
             model = MultiTaskModel.from_pretrained(Path(out or ""), **hardware)

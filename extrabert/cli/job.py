@@ -18,7 +18,7 @@ from extrabert.registry import Registry
 READING_KEYS = [*list(inspect.signature(read).parameters)[1:], "split"]
 _TOP_LEVEL: dict[str, Any] = {
     **dict.fromkeys(["out", "encoder", "add_to", "device", "precision", "log", "tensorboard"], str),
-    **dict.fromkeys(["resume", "overwrite", "frozen"], bool),
+    **dict.fromkeys(["resume", "overwrite", "frozen", "probe"], bool),
     **dict.fromkeys(["epochs", "max_steps", "max_length"], int),
     "minutes": int | float,
     "strategy": str | dict,

@@ -12,9 +12,8 @@ import torch
 
 from extrabert import distributed
 from extrabert.auto.encoder_choice import default_encoder
-from extrabert.auto.fitting import Fitting
+from extrabert.auto.fitting import fit
 from extrabert.auto.plan import MIN_STEPS, Plan, TaskChoice
-from extrabert.auto.probe import can_probe
 from extrabert.auto.recipe import Given, epochs_for
 from extrabert.comparison.record import PAGE_FILE, Record, identify, plan_version
 from extrabert.comparison.results import ALONE, Comparison, Trial, headlines_without_each_part
@@ -24,7 +23,6 @@ from extrabert.errors import quote_list, quoted, require, require_count
 from extrabert.gradients import Step, Strategy, Sum
 from extrabert.log import logger, showing_progress
 from extrabert.model import BertEncoder
-from extrabert.model.encoder import NEW_ENCODER
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
 from extrabert.multitask.model import MIN_ROWS_FOR_BATCH_NORM
@@ -74,6 +72,7 @@ def compare(
     resume: bool = False,
     device: str | torch.device = "auto",
     precision: str = "auto",
+    probe: bool = True,
     max_length: int | None = None,
     progress: bool = True,
     **settings: Any,
@@ -120,15 +119,14 @@ def compare(
     require(not encoder.frozen, "Tasks share nothing that learns under a frozen encoder. Compare with it unfrozen.")
     is_fresh = encoder.learnt_rows == LearntRows()
     plan, scored = fresh if is_fresh else _with_dev_sets(plan, encoder.learnt_rows, checked.seed)
-    plan = plan.with_task_defaults(encoder, max_length)
+    plan = plan.with_task_defaults(encoder, max_length, probe=probe, frozen=False)
     with showing_progress(progress):
         for note in plan.notes if distributed.is_main() else ():
             logger.info(note)
         if epochs is max_steps is None:
-            has_probes = plan.uses_recipe and encoder.name != NEW_ENCODER and all(map(can_probe, plan.tasks.values()))
             rows = plan.count_rows(encoder.tokenizer)
             epochs = (
-                epochs_for(rows, checked.batch_size) if has_probes else plan.choose_epochs(checked.batch_size, rows)
+                epochs_for(rows, checked.batch_size) if plan.probed else plan.choose_epochs(checked.batch_size, rows)
             )
     budget = Budget(epochs, max_steps)
     for name, task in plan.tasks.items():
@@ -148,10 +146,13 @@ def compare(
         own: dict[str, Any] = settings | {"seed": seed, "batch_size": size}
         own |= {"keep_best": None, "evaluate_every": sys.maxsize}
         splits = {name: (plan.splits if len(names) > 1 else scored)[name] for name in names}
-        own_plan = replace(plan, tasks={name: plan.tasks[name] for name in names}, splits=splits, notes=[])
+        probed = [name for name in plan.probed if name in names]
+        own_plan = replace(
+            plan, tasks={name: plan.tasks[name] for name in names}, splits=splits, probed=probed, notes=[]
+        )
         checkpoints = Checkpoints(run_folder) if (run_folder := record.run_folder()) else None
         given = Given(budget, strategy, own, callbacks=(), progress=progress, frozen=False)
-        report = Fitting(model, own_plan, given, checkpoints, resume=out is not None).run().report
+        report = fit(model, own_plan, given, checkpoints, resume=out is not None).report
         answered = {name: part.answers for name, part in report.tasks.items() if part.answers}
         scores = {name: headlines_without_each_part(model.tasks[name], answers) for name, answers in answered.items()}
         return record.add(Trial(way, seed, report.seconds, {n: t.drawn for n, t in report.tasks.items()}, scores))

@@ -10,9 +10,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import extrabert as eb
 from extrabert.auto.folds import assign_folds
-from extrabert.auto.linear_fit import PENALTIES, fit_path
+from extrabert.auto.probing.linear_fit import PENALTIES, fit_path
 from extrabert.data import Example, Splits
 from extrabert.model.families import FAMILIES
+from tests.cli.test_cli import cli, write_csv
 from tests.model.test_families import LONG, SHORT, random_checkpoint
 from tests.support import GOOD, PLAIN, moods, relative_error, same_weights, snapshot, unseen
 from tests.training.test_resume import interrupt
@@ -170,3 +171,14 @@ def test_five_shots_beat_logistic_regression_on_the_same_vectors(real_data, from
     model = eb.train({"x": train}, encoder, frozen=True, progress=False)
     assert model.report.tasks["x"].examples == 385 and any("its name is learnt" in note for note in model.report.notes)
     assert model.evaluate("x", test)["accuracy"] > peer.score(encoder.embed(test), [example.label for example in test])
+
+
+def test_without_a_probe_training_is_the_trainers(deep, tmp_path):
+    data = {"x": Splits(noisy(100), unseen(noisy(40, 1)))}
+    plain = eb.MultiTaskModel(eb.BertEncoder.from_pretrained(deep, device="cpu"), {"x": eb.Classification([0, 1])})
+    eb.MultiTaskTrainer(plain, progress=False).fit(data, 2)
+    assert same_weights(snapshot(eb.train(data, deep, 2, probe=False, device="cpu", progress=False)), snapshot(plain))
+    write_csv(tmp_path / "x.csv", [("text", "label"), *((e.text, e.label) for e in noisy(100))])
+    for flags in ([], ["--no-probe"]):
+        printed = cli("train", tmp_path / "x.csv", "--encoder", deep, "--out", tmp_path / "m", "--overwrite", *flags)
+        assert ("the probe has" in printed.stdout) == ("The probe will take about" in printed.stderr) == (not flags)

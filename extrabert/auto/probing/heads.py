@@ -1,4 +1,4 @@
-"""The probe: one pass of the frozen encoder, and a linear head fitted to its vectors."""
+"""One task's probe: the features that its output layer gets, and the fit that does best on rows that it left out."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,10 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from extrabert.auto.linear_fit import PENALTIES, LinearFit, fit_path
-from extrabert.auto.task_defaults import answers_whole_texts
+from extrabert.auto.probing.linear_fit import PENALTIES, LinearFit, fit_path
 from extrabert.data.example import chunked
-from extrabert.heads import Linear, Siamese
 from extrabert.model import hardware
 from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
@@ -22,8 +20,8 @@ from extrabert.tasks.rows import length_of, rows_by_group
 from extrabert.training.feature_cache import add_vectors
 from extrabert.training.task_data import TaskData
 
-# Past these, fitting would take longer than the fine-tuning that it is to shorten.
-_MAX_OUTPUTS, _MAX_ROWS_TIMES_OUTPUTS = 1000, 20_000_000
+# Past this, fitting would take longer than the fine-tuning that it is to shorten.
+_MAX_ROWS_TIMES_OUTPUTS = 20_000_000
 _FIRST_BLOCK, _BLOCK = 128, 2048
 
 Indices = NDArray[np.int64]
@@ -54,12 +52,6 @@ class Features:
     rows: Tensor
     targets: Tensor
     training_rows: int
-
-
-def can_probe(task: Task) -> bool:
-    """Whether the head's only weights are those of its output layer."""
-    head = task.head.top if type(task.head) is Siamese and task.head.projection is None else task.head
-    return answers_whole_texts(task) and type(head) is Linear and task.outputs <= _MAX_OUTPUTS
 
 
 def set_head(model: MultiTaskModel, name: str, fit: LinearFit) -> None:
