@@ -1,6 +1,7 @@
 """scikit-learn estimators around `eb.train`, for pipelines, cross-validation and parameter searches."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from extrabert.auto.train import train
 from extrabert.data import Example
-from extrabert.data.cells import as_text
+from extrabert.data.cells import as_text, is_blank
 from extrabert.data.tables.columns import join_texts
 from extrabert.errors import importing_extra, require
 from extrabert.tasks import Classification, Regression, Task
@@ -67,7 +68,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         given["seed"] = self.random_state
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         options |= {"frozen": self.frozen, "progress": False, **(self.options or {})}
-        self.model_ = train(data, self.encoder, tasks={_name(at): task for at, task in tasks.items()}, **options)
+        changes = options.pop("tasks", {})
+        named = {_name(at): replace(task, **changes.get(_name(at), {})) for at, task in tasks.items()}
+        self.model_ = train(data, self.encoder, tasks=named, **options)
         self._first_row = [column[0] for column in columns]
 
     def _answers(self, X: Any, **options: Any) -> list[list[Any] | None]:
@@ -79,6 +82,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _columns(self, y: Any) -> list[NDArray[Any]]:
         y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
         require(y.ndim in (1, 2) and y.size, "y must have a label, or a row of labels, for each text.")
+        require(not any(map(is_blank, y.flat)), "y has blank labels. Drop those rows, or give the table to eb.train.")
         self._y_is_flat, self._y_type = y.ndim == 1, y.dtype
         return list(y.reshape(len(y), -1).T)
 

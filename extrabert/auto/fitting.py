@@ -92,15 +92,14 @@ class _Fitting:
 
     def _recipe(self) -> Recipe:
         given, encoder, plan, lengths = self.given, self.model.encoder, self.plan, self.probes.lengths
-        if self.probes.cover_every_task and not given.frozen:
-            skills = {name: self.probes.skill(name) for name in self.data.tasks}
+        if given.budget == Budget() and (plan.is_plain or not self.probes.cover_every_task):
+            rows = plan.count_rows(encoder.tokenizer, share_rows=(given.strategy or Sum()).can_share_rows)
+            given = replace(given, budget=Budget(plan.choose_epochs(given.batch_size, rows)))
+        recipe = Recipe(given.budget, given.settings)
+        if not plan.is_plain:
+            skills = {name: self.probes.skill(name) for name in self.probes.by_task}
             cache_fits = layer_cache_fits(encoder, sum(lengths))
             recipe = choose_recipe(encoder, given, skills, len(lengths), cache_fits, plan.note)
-        elif given.budget == Budget():
-            rows = plan.count_rows(encoder.tokenizer, share_rows=(given.strategy or Sum()).can_share_rows)
-            recipe = Recipe(Budget(plan.choose_epochs(given.batch_size, rows)), given.settings)
-        else:
-            recipe = Recipe(given.budget, given.settings)
         # A row is never split among micro-batches, and one of many windows can need more memory than a whole one may.
         is_too_long = max(lengths) > max(2 * encoder.tokenizer.max_length, default_tokens_per_pass(encoder, 512))
         if is_too_long and not given.frozen and "activation_checkpointing" not in recipe.settings:

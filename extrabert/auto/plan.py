@@ -25,8 +25,8 @@ from extrabert.model.encoder import NEW_ENCODER
 from extrabert.model.vectors import Pooling
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.examples import Data
-from extrabert.multitask.provenance import Provenance, splits_for
-from extrabert.tasks import TASKS, Task
+from extrabert.multitask.provenance import Provenance, require_own_label_column, splits_for
+from extrabert.tasks import TASKS, Tagging, Task
 from extrabert.tokenization import Tokenizer
 from extrabert.training.dev_rows import RunRows
 from extrabert.training.schedule import DEFAULT_EPOCHS
@@ -55,6 +55,8 @@ class Plan:
     version: int = PLAN_VERSION
     splits: dict[str, Splits] = field(default_factory=dict)
     probed: Sequence[str] = ()
+    is_plain: bool = True
+    """Fine-tuning keeps the trainer's own settings."""
     folds: dict[str, NDArray[np.int64]] = field(default_factory=dict)
 
     @classmethod
@@ -72,6 +74,12 @@ class Plan:
         for name in [*choices, *dev]:
             require_choice("task", name, data)
         given = {name: splits_for(name, data[name], dev.get(name), provenance) for name in data}
+        readings = {
+            name: Provenance(part.train.reading) for name, part in given.items() if isinstance(part.train, Split)
+        }
+        for name in readings:
+            if isinstance(examples := given[name].dev, Split):
+                require_own_label_column(name, examples, readings)
         tasks = {name: _task(name, part, choices.get(name, {}), known.get(name)) for name, part in given.items()}
         if version == 1:
             for name, task in tasks.items():
@@ -101,14 +109,17 @@ class Plan:
     def with_task_defaults(self, encoder: BertEncoder, max_length: int | None, *, probe: bool, frozen: bool) -> Self:
         """Settle the new tasks' open settings, and which of them get a probe. `max_length` is the user's own."""
         new = [name for name in self.tasks if name not in self.old_tasks and self.is_current]
-        probed = [name for name in new if probe and encoder.name != NEW_ENCODER and can_probe(self.tasks[name])]
-        # Beside a task that needs plain fine-tuning, a probe would only add its own time.
+        open_to_recipe = new if probe and encoder.name != NEW_ENCODER else []
+        probed = [name for name in open_to_recipe if can_probe(self.tasks[name])]
+        tagged = [name for name in open_to_recipe if type(self.tasks[name]) is Tagging]
+        is_plain = frozen or len(probed) + len(tagged) < len(self.tasks)
+        # Beside a task that has none, a probe would only add its own time.
         probed = probed if frozen or len(probed) == len(self.tasks) else []
         tasks = dict(self.tasks)
         for name in new:
             task = with_mean_pooling(tasks[name], encoder) if name in probed else tasks[name]
             tasks[name] = with_defaults(name, task, self.given[name].train, encoder, max_length, self.notes.append)
-        return replace(self, tasks=tasks, probed=probed)
+        return replace(self, tasks=tasks, probed=probed, is_plain=is_plain)
 
     def with_dev_sets(
         self,

@@ -78,7 +78,7 @@ def epochs_for(rows: int, batch_size: int) -> int:
 def choose_recipe(
     encoder: BertEncoder, given: Given, skills: Mapping[str, float], rows: int, cache_fits: bool, note: Note
 ) -> Recipe:
-    """`skills` has each task's, and 0 for one whose probe has no score."""
+    """`skills` has each task's, and 0 for one whose probe has no score. It is empty where words are tagged."""
     layers, settings, budget = len(encoder.layers), dict[str, Any](), given.budget
     if budget == Budget():
         budget = Budget(epochs_for(rows, given.batch_size))
@@ -97,7 +97,7 @@ def choose_recipe(
     settings |= given.settings
 
     passes = steps * given.batch_size / rows
-    dropout = passes > 3 or encoder.asked_dropout is not None
+    dropout = passes > 3 or not skills or encoder.asked_dropout is not None
     depth = settings["frozen_layers"]
     cached_layers = depth if depth < layers and passes > 1 and cache_fits and not encoder.asked_dropout else 0
     how = ["with dropout" if dropout else "without dropout, which so few epochs do not need"]
@@ -109,6 +109,8 @@ def choose_recipe(
 def _layers_to_freeze(layers: int, skills: Mapping[str, float]) -> tuple[int, str]:
     if layers < _MIN_LAYERS_TO_FREEZE:
         return 0, "so shallow an encoder needs them all"
+    if not skills:
+        return layers // 6, "tagging needs all but the lowest"
     if weak := [name for name, value in skills.items() if value < STRONG]:
         return layers // 6, f"the frozen vectors are not enough for {quote_list(weak)}"
     return layers // 2, "the probe does well"

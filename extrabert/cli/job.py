@@ -10,7 +10,7 @@ from typing import Any
 from extrabert.cli import console
 from extrabert.data import Splits, read
 from extrabert.data.formats.opening import read_text
-from extrabert.data.reader import by_task
+from extrabert.data.reader import by_task, options_by_task
 from extrabert.data.request import Request, read_requests
 from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.registry import Registry
@@ -66,8 +66,9 @@ def _task_tables(path: Path, described: dict[str, Any], labels: Mapping[str, Any
         if columns and "label" not in tables[name] and label is not None:
             require_choice(f"task in {path}:", name, columns)
         columns.setdefault(name, name)
-    shared["separator_is_shared"] = len(columns) > 1
-    own = {name: {} if "file" in tables.get(name, {}) else shared | {"label": columns[name]} for name in columns}
+    shared["separator_is_shared"] = len(columns) > 1 and isinstance(shared.get("label_separator"), str)
+    options = options_by_task({key: value for key, value in shared.items() if key != "label"}, columns)
+    own = {name: {} if "file" in tables.get(name, {}) else options[name] | {"label": columns[name]} for name in columns}
     for name in (name for name in own if "label_separator" in tables.get(name, {})):
         own[name].pop("separator_is_shared", None)
     return {name: own.get(name, {}) | tables.get(name, {}) for name in own | tables}
@@ -109,8 +110,8 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
     data = _read(files, requests, source)
     for name in dev_files:
         like = requests[name].like or getattr(data[name].train, "reading", None)
-        requests[name] = replace(requests[name], like=like, split=False)
-    dev = {name: splits.train for name, splits in _read(dev_files, requests, source).items()}
+        requests[name] = replace(requests[name], like=like, split=False if requests[name].split is False else None)
+    dev = _read(dev_files, requests, source)
 
     # Only now, so that a mistake in a file does not wait for torch to load.
     from extrabert import training

@@ -11,7 +11,7 @@ from extrabert.data.example import Example, PartialLabels
 from extrabert.errors import InputError, quote_list, quoted
 
 ENTITY_TAG = re.compile(r"O|[BIMESLU]-.+|[BI]")
-LIST_MARKS = ",;|\n"
+LIST_MARKS = ",;|#\n"
 _BOOLEANS = {"true": True, "false": False}
 _MARKS: dict[Any, bool] = {"0": False, "1": True, 0: False, 1: True, **_BOOLEANS}
 _NOT_AVAILABLE = re.compile(r"#?n[./]?a\.?|<na>|nan|null|\?+|--+|[\u2013\u2014]|#(div/0|value|ref|num|null)!|#name\?")

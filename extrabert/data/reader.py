@@ -93,18 +93,16 @@ def read_tasks(
     (['team', 'stars'], 5)
     """
     columns: Mapping[str, OneOrMore | None] = dict.fromkeys(like or [""]) if label is None else by_task(label, source)
-    for option, value in options.items():
+    for option in options:
         require_choice("option", option, [*_FOR_THE_TABLE, *_BY_TASK])
-        for name in value if isinstance(value, Mapping) else ():
-            require_choice(f"task in {option}", name, columns)
+    own = options_by_task(options, columns)
 
     def request(name: str) -> Request:
-        own = {key: value.get(name) if isinstance(value, Mapping) else value for key, value in options.items()}
         shared = len(columns) > 1 and isinstance(options.get("label_separator"), str)
         related = getattr(like[name].train, "reading", Reading()) if like and name in like else None
         # A guess could give two tasks the same column.
         column = related.columns.get("label") if related and columns[name] is None else columns[name]
-        return Request(**own, label=column, split=split, like=related, separator_is_shared=shared, to_train=True)
+        return Request(**own[name], label=column, split=split, like=related, separator_is_shared=shared, to_train=True)
 
     data = read_requests(source, {name: request(name) for name in columns})
     if "" not in data or label is not None:
@@ -130,6 +128,17 @@ def by_task(label: Labels, source: Any) -> dict[str, OneOrMore]:
         file = source if isinstance(source, str | os.PathLike) else "the table"
         require(names.count(name) == 1, f"{file}: the column {name!r} is given twice for label=. Give it once.")
     return dict(pairs)
+
+
+def options_by_task(options: Mapping[str, Any], tasks: Collection[str]) -> dict[str, dict[str, Any]]:
+    """An option that is a dict applies to the tasks that it names, and any other to all."""
+    own: dict[str, dict[str, Any]] = {name: {} for name in tasks}
+    for option, value in options.items():
+        is_by_task = option in _BY_TASK and isinstance(value, Mapping)
+        for name, its_value in value.items() if is_by_task else dict.fromkeys(tasks, value).items():
+            require_choice(f"task in {option}", name, tasks)
+            own[name][option] = its_value
+    return own
 
 
 def task_name(column: Column) -> str:

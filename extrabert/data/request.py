@@ -20,10 +20,11 @@ from extrabert.errors import InputError, quote_list, quoted, require, require_ch
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The arguments of `read`, and three more.
+    """The arguments of `read`, and four more.
 
     Attributes:
         split: As for `read_tasks`.
+        likely_label: The label column if the table has it, and neither `label` nor `like` names one.
         separator_is_shared: `label_separator` was given for several columns, and applies to those that have it.
         to_train: Refuse a label column from which nothing can be learnt.
     """
@@ -41,6 +42,7 @@ class Request:
     label_separator: str | None = None
     format: str | None = None
     split: Column | Literal[False] | None = False
+    likely_label: str | None = None
     separator_is_shared: bool = False
     to_train: bool = False
 
@@ -52,8 +54,8 @@ class Request:
             f"labels must list the classes, as in ['no', 'yes'], not {quoted(labels)}. To name a column, use label=.",
         )
         require(
-            not isinstance(self.label, Mapping),
-            "label= takes one column, or a list of 0/1 columns. For several tasks, use read_tasks.",
+            not any(isinstance(option, Mapping) for option in (self.label, self.missing)),
+            "label= and missing= take no dict for a single task. For several tasks, use read_tasks.",
         )
         require(
             not any(map(str.isalnum, self._separator or "")), "label_separator= takes marks such as ',', not letters."
@@ -79,7 +81,9 @@ class Request:
         options = LabelOptions(
             self.labels, marks, self.decimal, like.decimal, separator if may_detect else "", self.separator_is_shared
         )
-        columns = choose_columns(table, self.text, self.text_pair, self.label, self.id, like.columns, self.split)
+        is_likely = self.label is None and "label" not in like.columns and self.likely_label in table.header
+        label = self.likely_label if is_likely else self.label
+        columns = choose_columns(table, self.text, self.text_pair, label, self.id, like.columns, self.split)
         sampled = len(table.header)
         parts = examples_of(table, columns, options)
         late = [name for name in table.header[sampled:] if names_labels(name) and not columns.label]
@@ -98,7 +102,7 @@ class Request:
                 encoding=self.encoding or like.encoding,
                 sheet=self.sheet or like.sheet,
                 format=self.format or like.format,
-                label_guessed=self.label is None,
+                label_guessed=label is None,
             )
         train, dev, test = parts
         return Splits(train, dev, test)
@@ -114,7 +118,8 @@ def read_requests(source: Any, requests: Mapping[str, Request]) -> dict[str, Spl
     first, related = next(iter(requests.values())), [request.related for request in requests.values()]
     layout = layout_for(first.text, like=related, format=first.format, may_be_prose=first.label is False)
     with open_table(source, layout, first.encoding, first.sheet) as opened:
-        table = opened if first.label is False else prodigy.with_decisions_applied(opened)
+        is_plain = first.label is False or any(request.label == "answer" for request in requests.values())
+        table = opened if is_plain else prodigy.with_decisions_applied(opened)
         data = {}
         for (name, request), copy in zip(requests.items(), table.copies(len(requests)), strict=True):
             if len(requests) > 1 and request.label is not None and request.label is not False:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from extrabert.data.example import Example, chunked
 from extrabert.data.formats import frames
+from extrabert.data.reshaping.word_rows import has_a_word_in_each_row
 from extrabert.data.tables.columns import Column, Columns, OneOrMore, choose_columns
 from extrabert.data.tables.table import Table
 from extrabert.data.writing.cells import distinct
@@ -42,6 +43,11 @@ def answer_frame(
     added: dict[str, list[Any]] = {} if len(frame) else {f"{task}_prediction": [] for task in asked or model.tasks}
     if len(frame):
         table = frames.read_frame(frame)
+        require(
+            not (any(model.task(name).takes_words for name in asked or model.tasks) and has_a_word_in_each_row(table)),
+            "The frame has a word in each row, and each would be tagged alone. Give each sentence a row, with a list "
+            "of its words; or use predict on eb.data.read(frame, label=False).",
+        )
         for rows in answer_rows(model, choose_task_columns(model, asked, table, text, text_pair), table):
             for name in rows[0][1]:
                 added.setdefault(name, []).extend(answers[name] for _, answers in rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from extrabert.data import Example, Reading, Split, Splits
 from extrabert.data.cells import alphanumeric
@@ -74,19 +74,16 @@ def report_learnt_rows(name: str, examples: Sequence[Example], labelled: bool, r
 
 def splits_for(name: str, data: Data, dev: Data | None, provenance: Mapping[str, Provenance]) -> Splits:
     like = provenance[name].reading if name in provenance else None
-    data = _read(name, data, like, split=None) if is_table(data) else data
+    data = _read(name, data, like) if is_table(data) else data
     if is_table(dev):
-        dev = _read(name, dev, getattr(getattr(data, "train", data), "reading", like), split=False)
+        dev = _read(name, dev, getattr(getattr(data, "train", data), "reading", like))
     given = as_splits(name, data, dev)
     train, dev = (labelled_for(name, part, provenance) for part in (given.train, given.dev))
     return replace(given, train=train, dev=dev)
 
 
-def _read(name: str, table: Any, like: Reading | None, split: Literal[False] | None) -> Splits:
-    """A column of the task's name holds its labels, unless it was trained on another."""
-    is_column = name in list(getattr(table, "column_names", getattr(table, "columns", ())))
-    label = name if is_column and not (like and like.names("label")) else None
-    return read_requests(table, {name: Request(label=label, like=like, split=split)})[name]
+def _read(name: str, table: Any, like: Reading | None) -> Splits:
+    return read_requests(table, {name: Request(likely_label=name, like=like, split=None)})[name]
 
 
 def require_own_label_column(name: str, examples: Split, provenance: Mapping[str, Provenance]) -> None:

@@ -3,16 +3,18 @@
 import io
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
 from extrabert.data import Split
-from extrabert.data.cells import alphanumeric
+from extrabert.data.cells import alphanumeric, as_text
 from extrabert.data.formats.opening import open_table
 from extrabert.data.request import Request, read_requests
-from extrabert.data.tables.columns import OneOrMore, as_several, layout_for
+from extrabert.data.tables.column_names import PARTS
+from extrabert.data.tables.columns import OneOrMore, as_several, layout_for, split_position
+from extrabert.data.tables.table import Table
 from extrabert.errors import InputError, quote_list, require
 from extrabert.multitask.answering_files import TrainedModel
 from extrabert.multitask.examples import check_examples
@@ -80,10 +82,11 @@ class _LabelledTable:
             own["label"] = name
         request = Request(**own | self.options | overruling)
         splits = read_requests(self._opened(), {name: request})[name]
-        everything, part = cast(Split, splits.train), "test" if splits.test else "dev" if splits.dev else "train"
-        examples = cast(Split, getattr(splits, part))
-        if part != "train":
-            examples.notes = (*everything.notes, f"{self.name}: took only its {part} rows. For all, give split=False.")
+        everything, examples = cast(Split, splits.train), cast(Split, getattr(splits, self._part))
+        require(examples, f"{self.name} has no {self._part} rows with a label for {name!r}. For all, give split=False.")
+        if self._part != "train":
+            took = f"{self.name}: took only its {self._part} rows. For all, give split=False."
+            examples.notes = (*everything.notes, took)
         require_own_label_column(name, examples, self.model.provenance)
         list(check_examples({name: task}, examples, "score"))
         return examples
@@ -119,13 +122,16 @@ class _LabelledTable:
     def has_data_for(self, name: str) -> bool:
         """Whether the table has the kind of text that the task takes, and any label for it."""
         like = self.model.provenance[name].reading
-        options: dict[str, Any] = {key: self.options.get(key) for key in ("text", "text_pair", "encoding", "sheet")}
+        options: dict[str, Any] = {
+            key: self.options.get(key) for key in ("text", "text_pair", "encoding", "sheet", "split")
+        }
         try:
             request = Request(like=like, label=name if "label" not in like.columns else None, **options)
-            examples = read_requests(self._opened(), {name: request})[name].train
+            examples = getattr(read_requests(self._opened(), {name: request})[name], self._part)
         except InputError:
             return True  # Reading for the task says what is wrong.
-        return self.model.tasks[name].takes_pairs in (None, examples[0].is_pair) and examples[0].label is not None
+        has_labels = bool(examples) and examples[0].label is not None
+        return has_labels and self.model.tasks[name].takes_pairs in (None, examples[0].is_pair)
 
     def owner_of(self, name: str) -> str:
         """The task of this name, or else the one that was trained on the column of this name."""
@@ -140,16 +146,26 @@ class _LabelledTable:
 
     @cached_property
     def _header(self) -> frozenset[str]:
-        options = self.options
-        if "label" in options and not isinstance(options["label"], Mapping):
-            return _plain(options["label"])
-        trained_on = [each.reading for each in self.model.provenance.values()]
-        layout = layout_for(options.get("text"), like=trained_on, format=options.get("format"))
+        if "label" in self.options and not isinstance(self.options["label"], Mapping):
+            return _plain(self.options["label"])
         # What is wrong with a file is told when it is read for a task.
-        encoding, sheet = options.get("encoding"), options.get("sheet")
-        with suppress(InputError), open_table(self._opened(), layout, encoding, sheet) as table:
+        with suppress(InputError), self._table() as table:
             return _plain(table.header)
         return frozenset()
+
+    @cached_property
+    def _part(self) -> str:
+        """The same for every task, whichever of its rows have labels."""
+        with suppress(InputError), self._table() as table:
+            if (at := split_position(table, self.options["split"])) is not None:
+                parts = {PARTS.get(alphanumeric(as_text(cells[at]))) for _, cells in table.rows}
+                return "test" if "test" in parts else "dev" if "dev" in parts else "train"
+        return "train"
+
+    def _table(self) -> AbstractContextManager[Table]:
+        options, trained_on = self.options, [each.reading for each in self.model.provenance.values()]
+        layout = layout_for(options.get("text"), like=trained_on, format=options.get("format"))
+        return open_table(self._opened(), layout, options.get("encoding"), options.get("sheet"))
 
     def _opened(self) -> Any:
         if not isinstance(self._source, bytes):

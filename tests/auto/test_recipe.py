@@ -15,7 +15,7 @@ from extrabert.data import Example, Splits
 from extrabert.model.families import FAMILIES
 from tests.cli.test_cli import cli, write_csv
 from tests.model.test_families import LONG, SHORT, random_checkpoint
-from tests.support import GOOD, PLAIN, moods, relative_error, same_weights, snapshot, unseen
+from tests.support import GOOD, PLAIN, moods, relative_error, same_weights, snapshot, tagged, unseen
 from tests.training.test_resume import interrupt
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -182,3 +182,9 @@ def test_without_a_probe_training_is_the_trainers(deep, tmp_path):
     for flags in ([], ["--no-probe"]):
         printed = cli("train", tmp_path / "x.csv", "--encoder", deep, "--out", tmp_path / "m", "--overwrite", *flags)
         assert ("the probe has" in printed.stdout) == ("The probe will take about" in printed.stderr) == (not flags)
+
+
+def test_tagging_has_no_probe_but_freezes_the_lowest_layers(deep):
+    data = {"tags": tagged(64), "mood": moods(64)}
+    report = eb.train(data, deep, 1, progress=False).report
+    assert report.settings["frozen_layers"] == 1 and not any(task.probe for task in report.tasks.values())

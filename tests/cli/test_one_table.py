@@ -129,3 +129,11 @@ def test_a_text_too_long_for_xlsx_is_refused_and_not_cut(model, tmp_path):
     (tmp_path / "new.csv").write_text("subject,body\nit," + "cat " * 9000)
     assert "32,767" in cli("predict", model, tmp_path / "new.csv", "--out", tmp_path / "out.xlsx", status=1).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+def test_a_jobs_options_by_task(table, tiny, tmp_path):
+    job = f"file = '{table}'\nlabel = ['subject', 'mood']\ntext = 'body'\nlabels = {{ mood = ['good', 'bad'] }}\n"
+    (tmp_path / "job.toml").write_text(job)
+    cli("train", tmp_path / "job.toml", "--encoder", tiny, "--max-steps", 1, "--out", tmp_path / "model")
+    tasks = eb.MultiTaskModel.from_pretrained(tmp_path / "model").tasks
+    assert [task.labels for task in tasks.values()] == [("it", "the film"), ("good", "bad")]

@@ -310,3 +310,49 @@ def test_an_ods_workbook(tmp_path):
 
 def test_the_polarity_reviews(real_data):
     assert counts(read(real_data / "polarity/txt_sentoken.tar.gz")) == {"neg": 1000, "pos": 1000}
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_a_sentences_own_columns_among_word_rows(numbered, tmp_path):
+    parts = ["train", "train", "dev", "test"]
+    lines = ["word,tag,doc,intent,split" + ",sentence_id" * numbered]
+    for at in range(8):
+        end = f",d{at // 4},{'ab'[at % 2]},{parts[at % 4]}" + f",{at}" * numbered
+        lines += [f"Mira,B-PER{end}", f"naps,O{end}", f"now,O{end}", ""]
+    data = read_tasks(saved(tmp_path, "a.csv", "\n".join(lines)), label=["tag", "intent"])
+    assert [example.label for example in data["intent"].train] == ["a", "b"] * 2
+    assert [example.label for example in data["tag"].test] == [["B-PER", "O", "O"]] * 2
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"sentence_id": at // 2, "text": f"这家店的菜很好吃{at}", "label": "ab"[at % 2]} for at in range(12)],
+        [{"word": f"w{at}", "sent": "pos" if at < 6 else "neg"} for at in range(12)],
+        [
+            {"doc": at // 6, "who": "xy"[at % 2], "text": f"We all think so {at} .", "label": ["O", "B-claim"][at % 2]}
+            for at in range(12)
+        ],
+        [
+            {"text": f"text {at}", "label": "ab"[at % 2], "answer": ["accept", "reject", "defer", "wait"][at % 4]}
+            for at in range(12)
+        ],
+    ],
+    ids=["Chinese sentences", "a lexicon", "tagged sentences", "other answers"],
+)
+def test_an_ordinary_table_keeps_its_rows(rows):
+    text, label = ("word", "sent") if "word" in rows[0] else ("text", "label")
+    assert [(e.text, e.label) for e in read(rows, text=text, label=label)] == [(r[text], r[label]) for r in rows]
+
+
+def test_more_shapes_of_the_tools_exports(tmp_path):
+    for cell in ('{"choices": ["a", "b"]}', {"choices": ["a", "b"]}, "a#b"):
+        examples = read([{"text": "x", "label": label} for label in (cell, "a", "b")])
+        assert [example.label for example in examples] == [["a", "b"], ["a"], ["b"]]
+    [example] = read([{"text": "😀😀 Ann and Ann", "label": [{"start": 5, "end": 8, "text": "Ann", "label": "PER"}]}])
+    assert example.label[0]["start"] == 3
+    for folder in ("news-train", "news-test"):
+        shutil.copytree(FILES / "class_folders", tmp_path / folder)
+    (tmp_path / "news-train/late").rename(tmp_path / "news-train/unsup")
+    [splits] = read_tasks(tmp_path).values()
+    assert (counts(splits.train), len(splits.test)) == ({"billing": 2, "broken": 2}, 6)

@@ -100,3 +100,24 @@ def test_a_regressor_with_one_or_several_outputs(tiny):
     regressor = ExtraBertRegressor(tiny, pairs=True, **QUICK).fit(frame[["subject", "body"]], y)
     assert regressor.score(frame[["subject", "body"]], y) > 0.6 and regressor.model_.tasks["output_0"].takes_pairs
     assert ExtraBertRegressor(tiny, epochs=1).fit(frame.body, y[:, 1]).predict(["a cat"]).shape == (1,)
+
+
+def test_a_dev_table_gives_only_its_own_column_and_rows(tiny, tmp_path):
+    frame, options = tickets(60).assign(split=["train", "dev", "test"] * 20), {"max_steps": 1, "progress": False}
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    model = eb.train({"dog": tmp_path / "a.csv"}, tiny, dev={"dog": frame}, **options)
+    assert model.columns["dog"]["label"] == "dog" and model.report.tasks["dog"].dev_examples == 20
+    with pytest.raises(eb.InputError, match="which is that of 'cat'"):
+        eb.train(frame, tiny, text="body", label=["cat", "dog"], dev=tickets(9, 1)[["body", "cat"]], **options)
+
+
+def test_every_task_is_scored_on_the_same_part(model):
+    frame = tickets(60, 1).assign(split=["train", "dev", "test"] * 20)
+    frame.loc[frame.split == "test", "size"] = None
+    assert list(model.evaluate_all(frame).tasks) == ["mood", "animals"]
+
+
+def test_words_in_rows_are_not_tagged_one_by_one(make_model):
+    frame = pd.DataFrame({"sentence_id": [1, 1, 2, 2], "word": ["a", "cat", "a", "dog"]})
+    with pytest.raises(eb.InputError, match="a word in each row"):
+        make_model({"x": eb.Tagging(["O", "B-x"])}).predict_frame(frame, text="word")

@@ -28,7 +28,11 @@ def with_columns(frame: Any, columns: Mapping[str, Sequence[Any]]) -> Any:
     if is_pandas(frame):
         import pandas
 
-        return frame.assign(**{name: pandas.Series(values).array for name, values in columns.items()})
+        # Beside nulls, a plain column would turn whole numbers into floats.
+        types = {
+            name: "Int64" if {type(v) for v in own} == {int, type(None)} else None for name, own in columns.items()
+        }
+        return frame.assign(**{name: pandas.Series(own, dtype=types[name]).array for name, own in columns.items()})
     import polars
 
     return frame.with_columns([polars.Series(name, values, strict=False) for name, values in columns.items()])

@@ -6,6 +6,7 @@ from extrabert.data.cells import ABSENT, alphanumeric, as_text, is_blank
 from extrabert.data.labels import label_key
 from extrabert.data.tables.table import Table, from_records
 
+_ANSWERS = {"accept", "reject", "ignore"}
 # In the order in which they hold the annotation. Some interfaces put their question in `label`.
 _ANNOTATIONS = ("accept", "spans", "label")
 
@@ -18,15 +19,15 @@ def with_decisions_applied(table: Table) -> Table:
     answers = (
         {_answer(cell) for cell in table.filled(table.header.index("answer"))} if "answer" in table.header else set()
     )
-    if not (
-        answers & {"accept", "reject", "ignore"} and len(answers) < 5 and set(_ANNOTATIONS).intersection(table.header)
-    ):
+    if not (answers & _ANSWERS and len(answers - _ANSWERS) < 2 and set(_ANNOTATIONS).intersection(table.header)):
         return table
     rows = list(table.rows)
     records = [
         {k: cell for k, cell in zip(table.header, cells, strict=False) if cell is not ABSENT} for _, cells in rows
     ]
     has_one_choice = all(len(record.get("accept") or ()) <= 1 for record in records)
+    if isinstance(config := records[0].get("config"), dict) and config.get("choice_style") == "multiple":
+        has_one_choice = False
     column = next((key for key in _ANNOTATIONS if any(record.get(key) for record in records)), "label")
     is_binary = column == "label" and len({label_key(record.get("label")) for record in records} - {""}) == 1
 

@@ -167,6 +167,12 @@ def choose_columns(
     return columns
 
 
+def split_position(table: Table, split: Column | Literal[False] | None) -> int | None:
+    if split is None:
+        return next(iter(guessing.split_column(table, dict(enumerate(map(alphanumeric, table.header))))), None)
+    return None if split is False else _position(table, "split", split)
+
+
 def _shared(table: Table, related: Reading, role: str) -> tuple[str, ...] | None:
     """The related file's columns for a role, if this one has them. With only some, answers would quietly be worse."""
     names, header = related.names(role), set(map(alphanumeric, table.header))

@@ -59,10 +59,12 @@ def note_other_labels(table: Table, taken: Sequence[int], free: Free) -> None:
 
 
 def split_column(table: Table, free: Free) -> tuple[int, ...]:
-    """Most of its values are enough. A typo is then refused at its line, and does not put test rows into training."""
+    """A good part of its values is enough. Any other is then refused, and does not put test rows into training."""
     for at in named(free, usual.SPLITS):
         values = _values(table, at)
-        if sum(alphanumeric(value) in usual.PARTS for value in values) > len(values) / 2:
+        # A column such as `mode` may have "train" among its classes.
+        least = len(values) * (0.1 if "split" in free[at] else 0.9)
+        if sum(alphanumeric(value) in usual.PARTS for value in values) > least:
             return (at,)
     return ()
 

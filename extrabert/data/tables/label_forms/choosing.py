@@ -9,7 +9,7 @@ from extrabert.data.tables.label_forms.answers import Answers, is_answer
 from extrabert.data.tables.label_forms.base import LabelColumn, LabelOptions
 from extrabert.data.tables.label_forms.entities import Entities
 from extrabert.data.tables.label_forms.indicators import Indicators
-from extrabert.data.tables.label_forms.lists import LabelLists
+from extrabert.data.tables.label_forms.lists import LabelLists, has_choices
 from extrabert.data.tables.label_forms.single import SingleLabels
 from extrabert.data.tables.literals import are_lists, parse_literal
 from extrabert.data.tables.spans import hold_spans
@@ -27,6 +27,8 @@ def label_form(table: Table, columns: Columns, options: LabelOptions) -> type[La
     named_as_answers = has_passages and columns.plain_name(table, "label") in ("", "answer", "answers")
     if (named_as_answers and not are_yes_or_no(cells)) or any(map(is_answer, values)):
         return Answers
+    if any(map(has_choices, values)):
+        return LabelLists
     if values and all(isinstance(value, Mapping) for value in values):
         return Indicators
     has_lists = any(map(is_list, values)) if columns.has_words else are_lists(cells)

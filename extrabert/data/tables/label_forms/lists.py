@@ -15,6 +15,11 @@ from extrabert.errors import InputError, quoted
 _TAG_AS_ATTRIBUTE = re.compile(r"(?:^|\|)[^=|]+=([BIMESLU]-[^|]+)(?=\||$)")
 
 
+def has_choices(cell: Any) -> bool:
+    """Label Studio's flat exports write one choice as it is, and several as {"choices": [...]}."""
+    return isinstance(cell, Mapping) and list(cell) == ["choices"]
+
+
 class LabelLists(LabelColumn):
     """An empty string is an empty list, and null is no label. Among tags, None marks a word that has none."""
 
@@ -31,6 +36,7 @@ class LabelLists(LabelColumn):
         if separator and cell == "-" and "-" not in map(as_text, self.listed):
             return []
         parts = parse_literal(cell)
+        parts = parts["choices"] if has_choices(parts) else parts
         if isinstance(parts, str) and separator:
             parts = [part for part in re.split(f"[{re.escape(separator)}]", parts) if part.strip()]
         elif not is_list(parts):
