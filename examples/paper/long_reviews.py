@@ -17,7 +17,7 @@ print(
         options.encoder,
         epochs=1,
         probe=False,
-        max_length=512,
+        tasks={"reviews": {"max_windows": 1}},
         batch_size=8,
         frozen_layers=options.frozen_layers,
     ).report

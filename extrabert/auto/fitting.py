@@ -15,7 +15,7 @@ from extrabert.auto.plan import Plan
 from extrabert.auto.probing.heads import set_head
 from extrabert.auto.probing.linear_fit import LinearFit
 from extrabert.auto.probing.probes import Probes
-from extrabert.auto.recipe import HEAD_SHARE, SOLVED, Given, Recipe, choose_recipe
+from extrabert.auto.recipe import HEAD_SHARE, SOLVED, Evidence, Given, Recipe, choose_recipe
 from extrabert.data import Splits
 from extrabert.gradients import Sum
 from extrabert.log import logger
@@ -98,8 +98,9 @@ class _Fitting:
         recipe = Recipe(given.budget, given.settings)
         if not plan.is_plain:
             skills = {name: self.probes.skill(name) for name in self.probes.by_task}
+            evidence = Evidence(skills, has_pairs=any(data.task.takes_pairs for data in self.data.tasks.values()))
             cache_fits = layer_cache_fits(encoder, sum(lengths))
-            recipe = choose_recipe(encoder, given, skills, len(lengths), cache_fits, plan.note)
+            recipe = choose_recipe(encoder, given, evidence, len(lengths), cache_fits, plan.note)
         # A row is never split among micro-batches, and one of many windows can need more memory than a whole one may.
         is_too_long = max(lengths) > max(2 * encoder.tokenizer.max_length, default_tokens_per_pass(encoder, 512))
         if is_too_long and not given.frozen and "activation_checkpointing" not in recipe.settings:

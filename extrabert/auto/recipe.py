@@ -24,6 +24,7 @@ STRONG, SOLVED = 2 / 3, 0.98
 HEAD_SHARE = 0.25
 _EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 2, 10, 100
 _MIN_LAYERS_TO_FREEZE = 6
+_EPOCHS_FOR_WEAK_TEXTS = 1.5
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,18 @@ class Recipe:
     cached_layers: int = 0
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """`skills` has each task's, and 0 for one whose probe has no score. It is empty where words are tagged."""
+
+    skills: Mapping[str, float]
+    has_pairs: bool
+
+    @property
+    def weak(self) -> list[str]:
+        return [name for name, value in self.skills.items() if value < STRONG]
+
+
 def skill(data: TaskData, result: DevResult) -> float:
     """The share of the baseline's dev error that the result removes."""
     task, labels = result.task, [example.label for example in data.dev]
@@ -76,19 +89,22 @@ def epochs_for(rows: int, batch_size: int) -> int:
 
 
 def choose_recipe(
-    encoder: BertEncoder, given: Given, skills: Mapping[str, float], rows: int, cache_fits: bool, note: Note
+    encoder: BertEncoder, given: Given, evidence: Evidence, rows: int, cache_fits: bool, note: Note
 ) -> Recipe:
-    """`skills` has each task's, and 0 for one whose probe has no score. It is empty where words are tagged."""
     layers, settings, budget = len(encoder.layers), dict[str, Any](), given.budget
     if budget == Budget():
-        budget = Budget(epochs_for(rows, given.batch_size))
-        note(f"Fine-tuning for {budget.epochs} epochs, which is enough for {rows:,} rows after a probe.")
+        epochs: float = epochs_for(rows, given.batch_size)
+        budget, shorter = Budget(int(epochs)), math.ceil(_EPOCHS_FOR_WEAK_TEXTS * rows / given.batch_size)
+        # Sentiment and the like overfit in the second epoch. Pairs, and the last points of a strong probe, need it.
+        if len(evidence.weak) == len(evidence.skills) and not evidence.has_pairs and shorter >= _MIN_STEPS:
+            epochs, budget = _EPOCHS_FOR_WEAK_TEXTS, Budget(max_steps=shorter)
+        note(f"Fine-tuning for {epochs} epochs, which is enough for {rows:,} such rows after a probe.")
         # The rate falls to nothing, so the last weights are the best but for the noise in the dev scores.
         settings |= {} if "patience" in given.settings else {"keep_best": None}
     steps = min((budget.epochs or math.inf) * rows / given.batch_size, budget.max_steps or math.inf)
 
     if "frozen_layers" not in given.settings:
-        settings["frozen_layers"], reason = _layers_to_freeze(layers, skills)
+        settings["frozen_layers"], reason = _layers_to_freeze(layers, evidence)
         note(f"Training {layers - settings['frozen_layers']} of the encoder's {layers} layers, because {reason}.")
     if "learning_rate" not in given.settings:
         # A short run from a fitted head bears a higher rate. A deep encoder, or a long run, bears less of it.
@@ -97,7 +113,7 @@ def choose_recipe(
     settings |= given.settings
 
     passes = steps * given.batch_size / rows
-    dropout = passes > 3 or not skills or encoder.asked_dropout is not None
+    dropout = passes > 3 or not evidence.skills or encoder.asked_dropout is not None
     depth = settings["frozen_layers"]
     cached_layers = depth if depth < layers and passes > 1 and cache_fits and not encoder.asked_dropout else 0
     how = ["with dropout" if dropout else "without dropout, which so few epochs do not need"]
@@ -106,11 +122,13 @@ def choose_recipe(
     return Recipe(budget, settings, dropout, cached_layers)
 
 
-def _layers_to_freeze(layers: int, skills: Mapping[str, float]) -> tuple[int, str]:
+def _layers_to_freeze(layers: int, evidence: Evidence) -> tuple[int, str]:
     if layers < _MIN_LAYERS_TO_FREEZE:
         return 0, "so shallow an encoder needs them all"
-    if not skills:
+    if not evidence.skills:
         return layers // 6, "tagging needs all but the lowest"
-    if weak := [name for name, value in skills.items() if value < STRONG]:
-        return layers // 6, f"the frozen vectors are not enough for {quote_list(weak)}"
+    if evidence.weak:
+        # Only attention between a pair's texts compares them, and that needs more layers.
+        frozen = layers // (6 if evidence.has_pairs else 3)
+        return frozen, f"the frozen vectors are not enough for {quote_list(evidence.weak)}"
     return layers // 2, "the probe does well"

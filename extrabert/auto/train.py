@@ -65,7 +65,7 @@ def train(
         encoder: A hub name, a folder or an encoder, of which a copy is trained. Or a trained model: it gets the new
             tasks when training ends, and answers as before until then. By default, the data's language, size and
             kinds choose one.
-        epochs: By default two after a probe, three without one, and more for small data.
+        epochs: By default up to two after a probe, three without one, and more for small data.
             `max_steps` and `minutes` are as in `fit`.
         tasks: Overrules a guess with a `Task`, a kind's name, or a dict of `kind` and the task's arguments.
         out: A folder for the model, its `report.html` and the checkpoint that `resume` carries on from.

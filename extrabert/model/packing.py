@@ -88,6 +88,13 @@ def pack(
 
 def deduplicate(sequences: Sequence[Tokens], groups: Sequence[int]) -> tuple[list[Tokens], list[int]]:
     """Merge equal sequences of the same group. Also return each given span's index among the merged ones' spans."""
+    # Tasks that tokenized a text together hold the same object, and then there is nothing to compare or merge.
+    place_of_object: dict[tuple[int, int], int] = {}
+    objects = [
+        place_of_object.setdefault(key, len(place_of_object)) for key in zip(groups, map(id, sequences), strict=True)
+    ]
+    if len(place_of_object) == len(set(groups)) and all(len(tokens.spans) == 1 for tokens in sequences):
+        return list(dict(zip(objects, sequences, strict=True)).values()), objects
     keys = [(group, tokens.ids.tobytes(), tokens.second_start) for group, tokens in zip(groups, sequences, strict=True)]
     spans: dict[tuple[int, bytes, int], dict[tuple[int, int], None]] = {}
     for key, tokens in zip(keys, sequences, strict=True):

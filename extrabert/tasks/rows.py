@@ -66,7 +66,7 @@ def rows_by_group(examples: Mapping[str, Sequence[Encoded]]) -> list[Rows]:
 
 
 def length_of(row: Row) -> int:
-    return max(item.length for item in row.values())
+    return max([item.length for item in row.values()])
 
 
 def by_task(rows: Iterable[Row]) -> dict[str, list[Encoded]]:

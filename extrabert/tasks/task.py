@@ -44,7 +44,7 @@ class Encoded:
 
     @property
     def length(self) -> int:
-        return sum(map(len, self.sequences))
+        return sum([len(tokens.ids) for tokens in self.sequences])
 
     @property
     def spans(self) -> int:

@@ -86,7 +86,7 @@ def test_cached_layers_give_the_same_outputs_and_gradients(family, tiny, tmp_pat
     assert all(relative_error(cached, whole) < 1e-4 for whole, cached in zip(*results, strict=True))
 
 
-@pytest.mark.parametrize(("make", "frozen_layers"), [(noisy, 3), (word_order, 1)])
+@pytest.mark.parametrize(("make", "frozen_layers"), [(noisy, 3), (word_order, 2)])
 def test_the_probe_decides_how_many_layers_learn(make, frozen_layers, deep):
     passes, before = [], eb.BertEncoder.from_pretrained(deep)
     before.layers[0].register_forward_hook(lambda _, inputs, output: passes.append(torch.is_grad_enabled()))
