@@ -40,7 +40,7 @@ def peer(name, column, options, seed, out):
     files = [write(part, out / f"{at}.jsonl") for at, part in enumerate([*parts, tested.test or tested.train])]
     start = clock()
     score = fine_tune(
-        options.encoder, kind, *files[:2], out / "peer", epochs=options.epochs, rate=options.rate, seed=seed
+        options.encoder, kind, *files[:2], out / "peer", epochs=options.peer_epochs, rate=options.rate, seed=seed
     )
     return clock() - start, {column: score(files[2])}
 
@@ -49,7 +49,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(TABLES))
     parser.add_argument("--encoder", default=SMALL)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, help="ours; by default, eb.train's choice")
+    parser.add_argument("--peer-epochs", type=int, default=3)
     parser.add_argument("--rate", type=float, default=6e-4, help="the peer's learning rate")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
