@@ -213,7 +213,7 @@ def test_roberta_fills_all_its_positions_and_no_more(tiny, tmp_path):
 
 def test_another_architecture_is_refused_with_the_list(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "deberta-v2"}))
-    with pytest.raises(eb.InputError, match=r"'deberta-v2'.*'bert', 'distilbert', 'modernbert', 'roberta'"):
+    with pytest.raises(eb.InputError, match=r"'deberta-v2'.*'bert', 'distilbert', 'modernbert', 'mpnet', 'roberta'"):
         eb.BertEncoder.from_pretrained(tmp_path)
 
 
