@@ -17,8 +17,8 @@ NAMES = (
 METHODS = {
     eb.BertEncoder: "from_pretrained from_scratch save_pretrained embed fit_standardiser token_vectors freeze "
     "use_precision compile",
-    eb.MultiTaskModel: "from_pretrained predict predict_all evaluate evaluate_all add_task remove_task head "
-    "save_pretrained export_onnx export_transformers push_to_hub model_card",
+    eb.MultiTaskModel: "from_pretrained predict predict_all predict_frame embed evaluate evaluate_all add_task "
+    "remove_task head save_pretrained export_onnx export_transformers push_to_hub model_card",
     eb.MultiTaskTrainer: "fit",
     eb.Report: "save_html",
     eb.Strategy: "plan weigh loss_weights reset state_dict load_state_dict",

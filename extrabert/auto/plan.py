@@ -17,15 +17,15 @@ from extrabert.auto.holdout import hold_out
 from extrabert.auto.task_defaults import can_probe, with_defaults, with_mean_pooling
 from extrabert.data import Split, Splits
 from extrabert.data.learnt_rows import LearntRows
+from extrabert.decoding.sentence_vectors import Pooling
 from extrabert.errors import InputError, quote_list, require, require_choice
 from extrabert.heads import TaskHead
+from extrabert.inference.examples import Data
+from extrabert.inference.provenance import Provenance, require_own_label_column, splits_for
 from extrabert.log import logger
 from extrabert.model import BertEncoder
 from extrabert.model.encoder import NEW_ENCODER
-from extrabert.model.vectors import Pooling
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data
-from extrabert.multitask.provenance import Provenance, require_own_label_column, splits_for
 from extrabert.tasks import TASKS, Tagging, Task
 from extrabert.tokenization import Tokenizer
 from extrabert.training.dev_rows import RunRows

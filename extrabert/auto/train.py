@@ -18,11 +18,11 @@ from extrabert.data.reader import Labels, read_tasks
 from extrabert.data.tables.columns import OneOrMore
 from extrabert.errors import quote_list, quoted, require
 from extrabert.gradients import Strategy
+from extrabert.inference.examples import Data
 from extrabert.log import logger, showing_progress
 from extrabert.model import BertEncoder
 from extrabert.model.checkpoints.files import TASKS_FILE
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data
 from extrabert.storage.folders import reserved
 from extrabert.training.callbacks import Callback
 from extrabert.training.checkpoints import AlreadyFinishedError

@@ -31,8 +31,8 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     """
     if tasks and len(files) not in (1, len(tasks)):
         raise click.UsageError("Give --task once for each file, or not at all.")
+    from extrabert.inference.scoring_files import read_for_tasks
     from extrabert.multitask import MultiTaskModel
-    from extrabert.multitask.scoring_files import read_for_tasks
 
     hardware = console.hardware(options)
     reading = {name: value for name, value in console.given(options).items() if name not in hardware}

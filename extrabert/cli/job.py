@@ -78,8 +78,8 @@ def arguments(described: Mapping[str, Any], for_every_task: Mapping[str, Any], s
     options = dict(described)
     earlier = None
     if "add_to" in options:
+        from extrabert.inference.provenance import reading_options
         from extrabert.multitask import MultiTaskModel
-        from extrabert.multitask.provenance import reading_options
 
         require("encoder" not in options, "The model to add to brings its own encoder. Leave the encoder out.")
         earlier = MultiTaskModel.from_pretrained(options.pop("add_to"), **console.hardware(options))

@@ -36,8 +36,8 @@ def predict(model_name: str, file: str, tasks: Sequence[str], as_json: bool, **o
     from extrabert.data.formats.opening import open_table
     from extrabert.data.tables.columns import layout_for
     from extrabert.data.writing.output import table_writer
+    from extrabert.inference.answering_files import answer_rows, choose_task_columns
     from extrabert.multitask import MultiTaskModel
-    from extrabert.multitask.answering_files import answer_rows, choose_task_columns
 
     model = MultiTaskModel.from_pretrained(model_name, **console.hardware(options))
     trained_on = [model.provenance[task].reading for task in model.tasks if task in tasks or not tasks]

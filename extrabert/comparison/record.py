@@ -11,8 +11,8 @@ from extrabert.auto.plan import PLAN_VERSION, Plan
 from extrabert.comparison.results import Trial
 from extrabert.errors import quote_list, require
 from extrabert.gradients import Strategy
+from extrabert.inference import recipes
 from extrabert.model import BertEncoder
-from extrabert.multitask import recipes
 from extrabert.storage.atomic import committed
 from extrabert.storage.folders import require_free, save_folder
 from extrabert.storage.snapshot import Snapshot, write_json

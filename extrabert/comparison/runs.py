@@ -21,10 +21,10 @@ from extrabert.data import Splits
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.errors import quote_list, quoted, require, require_count
 from extrabert.gradients import Step, Strategy, Sum
+from extrabert.inference.examples import Data
 from extrabert.log import logger, showing_progress
 from extrabert.model import BertEncoder
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data
 from extrabert.multitask.model import MIN_ROWS_FOR_BATCH_NORM
 from extrabert.storage.folders import reserved
 from extrabert.training.checkpoints import Checkpoints

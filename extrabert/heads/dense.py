@@ -1,15 +1,19 @@
 """The hidden layer that the hub's checkpoints put before their outputs."""
 
+from __future__ import annotations
+
 from collections import OrderedDict
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor, nn
-
-from extrabert.errors import require, require_choice, require_rate
+from extrabert.deferred import nn
+from extrabert.errors import require_choice, require_rate
 from extrabert.heads.head import TaskHead, register_head
-from extrabert.model.config import ACTIVATIONS
+
+if TYPE_CHECKING:
+    pass
+
+_ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu", "tanh")
 
 
 @register_head("dense")
@@ -27,31 +31,15 @@ class Dense(TaskHead):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("activation", self.activation, ACTIVATIONS)
+        require_choice("activation", self.activation, _ACTIVATIONS)
         require_rate("dropout", self.dropout)
 
     def build(self, width: int, outputs: int) -> nn.Module:
         return self.with_output(width, nn.Linear(width, outputs))
 
     def with_output(self, width: int, output: nn.Module) -> nn.Module:
+        from extrabert.heads.modules import Activation
+
         norm = nn.Identity() if self.norm_eps is None else nn.LayerNorm(width, self.norm_eps)
-        hidden = OrderedDict(dense=nn.Linear(width, width), activation=_Activation(self.activation), norm=norm)
+        hidden = OrderedDict(dense=nn.Linear(width, width), activation=Activation(self.activation), norm=norm)
         return nn.Sequential(hidden | OrderedDict(dropout=nn.Dropout(self.dropout), output=output))
-
-
-def load_stored(module: nn.Module, stored: Mapping[str, Tensor]) -> None:
-    """Give a head a checkpoint's weights. A bias that the checkpoint does without is zero."""
-    weights = {}
-    for name, own in module.state_dict().items():
-        weights[name] = stored.get(name, torch.zeros_like(own if name.endswith("bias") else own[:0]))
-        require(weights[name].shape == own.shape, f"The checkpoint's head has no {name} that fits its config.json.")
-    module.load_state_dict(weights)
-
-
-class _Activation(nn.Module):
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
-
-    def forward(self, values: Tensor) -> Tensor:
-        return ACTIVATIONS[self.name](values)

@@ -1,15 +1,18 @@
 """The contract of a head."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self, cast
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
-import torch
-from torch import Tensor, nn
-
+from extrabert.decoding.sentence_vectors import POOLINGS, Pooling
+from extrabert.deferred import nn, torch
 from extrabert.errors import require_choice
-from extrabert.model.vectors import POOLINGS, Pooling
 from extrabert.registry import Registry
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class _Default(str):

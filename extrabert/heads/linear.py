@@ -1,11 +1,16 @@
 """One linear layer: the default head."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from torch import nn
-
+from extrabert.deferred import nn
 from extrabert.errors import require_rate
 from extrabert.heads.head import TaskHead, register_head
+
+if TYPE_CHECKING:
+    pass
 
 
 @register_head("linear")

@@ -1,24 +1,21 @@
 """A head for pairs whose two texts are encoded apart."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
-
+from extrabert.decoding.sentence_vectors import Pooling
+from extrabert.deferred import nn
 from extrabert.errors import require, require_choice, require_count, require_rate
 from extrabert.heads.head import TaskHead, register_head, unless_checkpoint_says
 from extrabert.heads.mlp import MLP
-from extrabert.model.vectors import Pooling
 
-_VECTOR_FEATURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "u": lambda u, v: u,
-    "v": lambda u, v: v,
-    "|u-v|": lambda u, v: (u - v).abs(),
-    "u*v": lambda u, v: u * v,
-}
+if TYPE_CHECKING:
+    pass
+
+_VECTOR_FEATURES = ("u", "v", "|u-v|", "u*v")
 _COSINE_FEATURES = ("cosine", "|cosine|")
 
 
@@ -55,22 +52,7 @@ class Siamese(TaskHead):
             require(set(self.features) & set(_COSINE_FEATURES), "A projection needs 'cosine' among the features.")
 
     def build(self, width: int, outputs: int) -> nn.Module:
+        from extrabert.heads.modules import PairFeatures
+
         features_width = sum(width if feature in _VECTOR_FEATURES else 1 for feature in self.features)
-        return nn.Sequential(_PairFeatures(self, width), self.top.build(features_width, outputs))
-
-
-class _PairFeatures(nn.Module):
-    def __init__(self, head: Siamese, width: int) -> None:
-        super().__init__()
-        self.head = head
-        self.project = nn.Sequential()
-        if head.projection is not None:
-            self.project = nn.Sequential(nn.Dropout(head.projection_dropout), nn.Linear(width, head.projection))
-
-    def forward(self, pairs: Tensor) -> Tensor:
-        u, v = pairs.unbind(1)
-        cosine = functional.cosine_similarity(*self.project(pairs).unbind(1))[:, None]
-        low, high = self.head.cosine_range
-        cosines = {"cosine": low + (cosine + 1) * (high - low) / 2, "|cosine|": cosine.abs()}
-        features = [cosines[name] if name in cosines else _VECTOR_FEATURES[name](u, v) for name in self.head.features]
-        return torch.cat(features, dim=1)
+        return nn.Sequential(PairFeatures(self, width), self.top.build(features_width, outputs))

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extrabert.data.example import Input, as_examples, chunked
+from extrabert.data.example import Input, as_examples
 from extrabert.data.learnt_rows import LearntRows
+from extrabert.decoding.sentence_vectors import Pooling, SentenceVectors
 from extrabert.errors import InputError, require, require_choice, require_count
 from extrabert.model import bert, cpu, hardware, modernbert, mpnet
 from extrabert.model.attention import BlockAttention, FlashAttention
@@ -24,12 +25,12 @@ from extrabert.model.checkpoints.extras import Extras
 from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FILE, WEIGHTS_FILE
 from extrabert.model.config import BertConfig
 from extrabert.model.modes import set_mode
-from extrabert.model.packing import PackedBatch, batch_by_tokens, pack
-from extrabert.model.sentence_vectors import SentenceVectors
-from extrabert.model.vectors import POOLINGS, Pooling, Standardiser, TokenVectors
+from extrabert.model.packing import PackedBatch, pack
+from extrabert.model.vectors import Standardiser, TokenVectors
 from extrabert.storage.atomic import committed
 from extrabert.storage.folders import TensorSnapshot, save_folder, write_digests, write_tensors
 from extrabert.storage.snapshot import write_json
+from extrabert.tokenization.batching import batch_by_tokens
 from extrabert.tokenization.loading import read_tokenizer
 from extrabert.tokenization.tokenizer import Tokenizer
 from extrabert.tokenization.tokens import Tokens, report_cut_texts
@@ -323,24 +324,19 @@ class BertEncoder(bert.Transformer):
         recipe = self.sentence_vectors
         if recipe is None or (pooling, layer, standardised) != (None, -1, False):
             pooling = "mean" if pooling is None else pooling
-            require_choice("pooling", pooling, POOLINGS)
-            recipe = SentenceVectors(["mean" if pooling == "mean" else "cls"])
+            recipe = SentenceVectors.of(pooling)
         require(not use_pooler or depth == len(self.layers), "The pooler reads only the last layer.")
         require(
             not standardised or f"{pooling} {depth}" in self.standardisers,
             f"First call fit_standardiser(texts, {pooling!r}, layer={layer}), and again after the encoder has trained.",
         )
         set_mode([self], training=False)
-        chunks, cut = [], 0
-        for examples in chunked(as_examples(texts), recipe.texts_at_a_time):
-            sequences = recipe.tokenize([example.input for example in examples], self.tokenizer, prompt_name)
-            cut += sum(tokens.cut for tokens in sequences)
+
+        def read(sequences: Sequence[Tokens]) -> NDArray[np.float32]:
             rows = self.read(sequences, depth)
-            chunks.append(recipe.finish((self.apply_pooler(rows) if use_pooler else rows).cpu(), sequences).numpy())
-        if not chunks:
-            return self.embed([""], pooling, layer=layer, standardised=standardised)[:0]
-        vectors = np.concatenate(chunks)
-        report_cut_texts(cut, len(vectors), self.tokenizer.limit(recipe.max_length))
+            return (self.apply_pooler(rows) if use_pooler else rows).numpy(force=True)
+
+        vectors = recipe.embed(texts, self.tokenizer, read, prompt_name)
         return self.standardisers[f"{pooling} {depth}"](vectors) if standardised else vectors
 
     def fit_standardiser(self, texts: Iterable[Input], pooling: Pooling = "mean", *, layer: int = -1) -> Self:

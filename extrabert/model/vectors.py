@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extrabert.errors import require
-
-Pooling = Literal["first", "pooler", "mean"]
-POOLINGS = get_args(Pooling)
 
 
 @dataclass(frozen=True)

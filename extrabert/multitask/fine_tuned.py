@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
+from extrabert.decoding.sentence_vectors import Pooling
 from extrabert.errors import require
 from extrabert.heads import Dense, Linear, TaskHead
 from extrabert.model import BertEncoder
-from extrabert.model.vectors import Pooling
 from extrabert.tasks import Classification, MultiLabel, QuestionAnswering, Regression, Tagging, Task
 
 _KINDS = {"SequenceClassification": "sequences", "TokenClassification": "tagging", "QuestionAnswering": "questions"}

@@ -1,14 +1,11 @@
 """The model that users train, predict with and save."""
 
 import copy
-import inspect
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from statistics import mean
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -17,42 +14,32 @@ import torch
 from torch import Tensor, nn
 
 from extrabert import distributed
-from extrabert.data import Example, Split
-from extrabert.data.example import Input, as_examples, chunked
-from extrabert.data.formats.frames import is_table
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.data.reading import ColumnNames
-from extrabert.data.tables.columns import Column, OneOrMore
-from extrabert.errors import quote_list, quoted, require, require_choice
+from extrabert.errors import quote_list, quoted, require
 from extrabert.heads import Boundaries
-from extrabert.heads.dense import load_stored
-from extrabert.log import logger
+from extrabert.heads.modules import load_stored
+from extrabert.inference import recipes
+from extrabert.inference.predictor import MAX_OUTPUTS_AT_ONCE, Finish, Predictor
+from extrabert.inference.provenance import Provenance
+from extrabert.inference.scores import Scores
 from extrabert.model import BertEncoder, hardware
 from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FILE, open_checkpoint
 from extrabert.model.modes import set_mode
-from extrabert.model.packing import batch_by_tokens, deduplicate
-from extrabert.multitask import answering_files, fine_tuned, publishing, recipes, saving, scoring_files
-from extrabert.multitask.examples import Data, check_examples, dev_of, prepared
-from extrabert.multitask.provenance import Provenance, labelled_for, report_learnt_rows
-from extrabert.multitask.scores import Scores
+from extrabert.multitask import fine_tuned, publishing, saving
 from extrabert.multitask.task_table import TaskTable
 from extrabert.serving import onnx_export, transformers_export
 from extrabert.storage.folders import save_folder, write_digests
 from extrabert.tasks import TASKS, Encoded, Task
-from extrabert.tasks.rows import Row, by_task, length_of, rows_by_group
-from extrabert.tasks.task import with_confidence
+from extrabert.tasks.rows import Row, by_task, length_of
 from extrabert.tokenization import Tokens
-from extrabert.tokenization.tokens import report_cut_texts
-
-Finish = Callable[[Task, Tensor, Sequence[Encoded]], Sequence[Any]]
+from extrabert.tokenization.batching import batch_by_tokens, deduplicate
 
 # Fewer rows have no useful statistics of their own: two always normalise to -1 and 1.
 MIN_ROWS_FOR_BATCH_NORM = 4
-# A head with an output for each token of a vocabulary can take far more memory than the encoder does.
-_MAX_OUTPUTS_AT_ONCE = 2**26
 
 
-class MultiTaskModel(nn.Module):
+class MultiTaskModel(nn.Module, Predictor):
     """One encoder, and a head for each named task. `seed` fixes the heads' first weights.
 
     Attributes:
@@ -66,6 +53,8 @@ class MultiTaskModel(nn.Module):
     >>> model.tasks["stars"].describe()
     'regression from 1 to 5'
     """
+
+    encoder: BertEncoder
 
     def __init__(self, encoder: BertEncoder, tasks: Mapping[str, Task], *, seed: int = 0) -> None:
         super().__init__()
@@ -120,19 +109,10 @@ class MultiTaskModel(nn.Module):
         self.untrained.discard(name)
         self._forget_scores(name)
 
-    def task(self, name: str) -> Task:
-        require_choice("task", name, self._tasks)
-        return self._tasks[name]
-
     def head(self, name: str) -> nn.Module:
         """The layers that belong to a task."""
         self.task(name)
         return self.heads[list(self._tasks).index(name)]
-
-    def output_size(self, row: Row) -> int:
-        """How many numbers the heads give for a row. Masked LM gives one for each token of the vocabulary."""
-        vocabulary = self.encoder.config.vocab_size
-        return sum(item.spans * getattr(self._tasks[name], "outputs", vocabulary) for name, item in row.items())
 
     def forward(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         """Run the rows through one encoder pass. Returns each task's outputs, in the order of its rows."""
@@ -174,74 +154,8 @@ class MultiTaskModel(nn.Module):
         ends = accumulate(item.spans for item in items)
         return [replace(item, vectors=rows[end - item.spans : end]) for item, end in zip(items, ends, strict=True)]
 
-    def predict(self, task: str, inputs: Iterable[Input], **options: Any) -> list[Any]:
-        """Answer each text, pair or example, in order.
-
-        With `confidence=True` each answer comes in a tuple with its probability, or with None for a regression.
-        A classifier's `probabilities=True` gives a dict of every label's probability instead of the likeliest label.
-        """
-        return self.predict_all(inputs, [task], **options)[task]
-
-    def predict_all(
-        self, inputs: Iterable[Input], tasks: Sequence[str] | None = None, **options: Any
-    ) -> dict[str, list[Any]]:
-        """Each task's answers from one encoder pass. The default `tasks` are all that take single texts."""
-        if tasks is None:
-            tasks = [name for name, task in self.tasks.items() if not task.takes_pairs]
-            require(tasks, "Every task of this model takes pairs. Name the ones that you want with tasks=.")
-        require(tasks and not isinstance(tasks, str), "tasks must be a list of task names.")
-        chosen = {name: self.task(name) for name in tasks}
-        return self._predict(chosen, check_examples(chosen, inputs, "predict"), **options)
-
-    def predict_frame(
-        self,
-        frame: Any,
-        tasks: Sequence[str] | None = None,
-        *,
-        text: OneOrMore | None = None,
-        text_pair: Column | None = None,
-    ) -> Any:
-        """A copy of a pandas or polars DataFrame, with its index, and with TASK_prediction and TASK_confidence.
-
-        Each task reads the columns that it was trained on, unless `text` names others. The default `tasks` are all
-        that find their columns. A row with no text gets nulls.
-
-        >>> import pandas
-        >>> model = eb.train({"sentiment": reviews}, encoder)
-        >>> frame = pandas.DataFrame({"text": ["A lovely film."]}, index=[7])
-        >>> model.predict_frame(frame)["sentiment_prediction"].to_dict()
-        {7: 'positive'}
-        """
-        require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
-        return answering_files.answer_frame(self._snapshot(), frame, tasks or (), text, text_pair)
-
-    def predict_counting_cuts(
-        self, tasks: Sequence[str], examples: Iterable[Example], *, confidence: bool = False, **options: Any
-    ) -> tuple[dict[str, list[Any]], Counter[str]]:
-        """Each task's answers to checked examples, and how many of those were truncated."""
-        model = self._snapshot()
-        for option in options:
-            taken = any(_takes(model.task(name), option) for name in tasks)
-            require(taken, f"{quote_list(tasks)} takes no option {option!r}. Leave it out.")
-
-        def finish(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Sequence[Any]:
-            own = {option: value for option, value in options.items() if _takes(task, option)}
-            return with_confidence(task, outputs, items, **own) if confidence else task.decode(outputs, items, **own)
-
-        answers, cut = {name: list[Any]() for name in tasks}, Counter[str]()
-        for chunk in chunked(examples):
-            tokenizer = model.encoder.tokenizer.remembering() if len(tasks) > 1 else model.encoder.tokenizer
-            encoded = {name: model.task(name).encode(chunk, tokenizer, labelled=False) for name in tasks}
-            cut += {name: sum(item.cut for item in items) for name, items in encoded.items()}
-            rows = [dict(zip(encoded, items, strict=True)) for items in zip(*encoded.values(), strict=True)]
-            for results in model.map_outputs(rows, finish):
-                for name, answer in results.items():
-                    answers[name].append(answer)
-        return answers, cut
-
     @torch.no_grad()
     def map_outputs(self, rows: Sequence[Row], finish: Finish) -> list[dict[str, Any]]:
-        """Each row's result for each of its tasks. `finish` turns a batch's outputs into one for each example."""
         items = by_task(rows)
         set_mode([self.encoder, *map(self.head, items)], training=False)
         self.training = False
@@ -252,11 +166,11 @@ class MultiTaskModel(nn.Module):
             rows = [{**row, **{name: next(ready) for name in apart if name in row}} for row in rows]
         budget = self.encoder.tokens_per_prediction_pass
         sizes = list(map(self.output_size, rows))
-        costs = [max(length_of(row), sizes[at] * budget // _MAX_OUTPUTS_AT_ONCE) for at, row in enumerate(rows)]
+        costs = [max(length_of(row), sizes[at] * budget // MAX_OUTPUTS_AT_ONCE) for at, row in enumerate(rows)]
         batches = list(batch_by_tokens(costs, budget))
         results: list[dict[str, Any]] = [{} for _ in rows]
         # Reading outputs waits for the device. So several batches start first, and each is built while the last runs.
-        for group in batch_by_tokens([sum(sizes[at] for at in batch) for batch in batches], _MAX_OUTPUTS_AT_ONCE):
+        for group in batch_by_tokens([sum(sizes[at] for at in batch) for batch in batches], MAX_OUTPUTS_AT_ONCE):
             started = [(batches[index], self([rows[at] for at in batches[index]])) for index in group]
             for batch, outputs in started:
                 for name, own in outputs.items():
@@ -265,28 +179,6 @@ class MultiTaskModel(nn.Module):
                     for at, result in zip(members, finished, strict=True):
                         results[at][name] = result
         return results
-
-    def evaluate(self, task: str, examples: Data) -> dict[str, float]:
-        """Score labelled examples, a DataFrame, or the dev split of a data set."""
-        return self._score({task: examples})[task]
-
-    def evaluate_all(self, data: Mapping[str, Data] | Any) -> Scores:
-        """Score several tasks, and give the paper's overall score with them. A text is encoded once for all.
-
-        `data` has each task's examples by name. Or it is one DataFrame or file, on which every task is scored whose
-        columns it has.
-        """
-        if is_table(data):
-            data = self._read_to_score(data)
-        require(isinstance(data, Mapping) and data, "Give the examples of at least one task, as in {'mood': sst.dev}.")
-        return self.summarise(self._score(data))
-
-    def summarise(self, scores: Mapping[str, dict[str, float]]) -> Scores:
-        """Add the overall score to the results of `evaluate`."""
-        for name, values in scores.items():
-            require(isinstance(values, Mapping), f"Task {name!r}: score must return a dict such as {{'f1': 0.5}}.")
-        plain = {name: {metric: float(value) for metric, value in values.items()} for name, values in scores.items()}
-        return Scores(plain, mean(float(self.task(name).headline(values)) for name, values in plain.items()))
 
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the model to a folder. If saving is interrupted, a model that was there before still loads.
@@ -416,41 +308,6 @@ class MultiTaskModel(nn.Module):
         view.become(self)
         return view
 
-    def _predict(self, tasks: Mapping[str, Task], examples: Iterable[Example], **options: Any) -> dict[str, list[Any]]:
-        answers, cut = self.predict_counting_cuts(list(tasks), examples, **options)
-        for name, count in cut.items():
-            report_cut_texts(count, len(answers[name]), tasks[name].length_limit(self.encoder.tokenizer), name)
-        return answers
-
-    def _read_to_score(self, table: Any, task: str | None = None) -> dict[str, Split]:
-        data = scoring_files.read_for_tasks(self, table, task=task)
-        for note in dict.fromkeys(note for examples in data.values() for note in examples.notes):
-            logger.warning(note)
-        return data
-
-    def _score(self, data: Mapping[str, Data]) -> dict[str, dict[str, float]]:
-        model, labelled = self._snapshot(), {}
-        tokenizer = model.encoder.tokenizer.remembering()
-        for name, given in data.items():
-            task = model.task(name)
-            examples = model._read_to_score(given, name)[name] if is_table(given) else dev_of(given)
-            own = list(as_examples(labelled_for(name, examples, model.provenance)))
-            labelled[name] = prepared(name, task, own, "score", tokenizer)
-            require(labelled[name], f"There are no examples to score {name!r} on. Give at least one labelled example.")
-            learnt = [model.encoder.learnt_rows, model.provenance[name].learnt_rows]
-            report_learnt_rows(name, own, task.needs_labels, learnt)
-
-        encoded = {name: model.tasks[name].encode(own, tokenizer, labelled=False) for name, own in labelled.items()}
-        for name, items in encoded.items():
-            report_cut_texts(
-                sum(item.cut for item in items), len(items), model.tasks[name].length_limit(tokenizer), name
-            )
-        answers: dict[str, list[Any]] = {}
-        for rows in rows_by_group(encoded):
-            results = (model.map_outputs(chunk, lambda task, *batch: task.decode(*batch)) for chunk in chunked(rows))
-            answers |= rows.by_example([result for chunk in results for result in chunk])
-        return {name: model.tasks[name].score(answers[name], [e.label for e in labelled[name]]) for name in data}
-
     def _boundaries(self, items: Sequence[Encoded], spans_in_a_row: int) -> Boundaries:
         example_of_row = np.arange(len(items)).repeat([item.spans // spans_in_a_row for item in items])
         return Boundaries(hardware.to_device(example_of_row, self.encoder.device), len(items))
@@ -458,8 +315,3 @@ class MultiTaskModel(nn.Module):
     def _read_distinct(self, sequences: Sequence[Tokens], groups: Sequence[int] | None = None) -> Tensor:
         distinct, places = deduplicate(sequences, groups or [0] * len(sequences))
         return self.encoder.read(distinct)[hardware.to_device(np.array(places, int), self.encoder.device)]
-
-
-def _takes(task: Task, option: str) -> bool:
-    parameters = inspect.signature(task.decode).parameters.values()
-    return any(each.name == option or each.kind is each.VAR_KEYWORD for each in parameters)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from extrabert import hub
 from extrabert.errors import ExtrabertError, require
+from extrabert.inference.scores import Scores
 from extrabert.model import BertEncoder
-from extrabert.multitask.scores import Scores
 from extrabert.storage.folders import write_digests
 from extrabert.tasks import Task
 

@@ -7,10 +7,10 @@ from torch import nn
 
 from extrabert.data import Reading
 from extrabert.errors import InputError, NotFoundError, require
+from extrabert.inference import recipes
+from extrabert.inference.provenance import Provenance
+from extrabert.inference.scores import Scores
 from extrabert.model.checkpoints.files import CARD_FILE, ENCODER_FILES, EXTRAS_FILE, TASKS_FILE
-from extrabert.multitask import recipes
-from extrabert.multitask.provenance import Provenance
-from extrabert.multitask.scores import Scores
 from extrabert.storage.folders import TensorSnapshot, write_tensors
 from extrabert.storage.snapshot import DIGESTS_FILE, digest, read_digests, write_json
 from extrabert.tasks import Task

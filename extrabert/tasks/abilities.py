@@ -1,12 +1,15 @@
 """What a kind of task can do besides learning and answering. `Task` has all three abilities, with plain defaults."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, Literal, Self
+from __future__ import annotations
 
-from torch import Tensor
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from extrabert.data import Example
 from extrabert.tasks.findings import Answer, Finding
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Detectable:

@@ -1,13 +1,18 @@
 """What a classifier fits on dev: a temperature (Guo et al. 2017) for its confidence, and offsets for rare classes."""
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
+from extrabert.deferred import functional, torch
 from extrabert.tasks.findings import Finding, Rows
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
 
 MIN_EXAMPLES = 30
 _FOLDS, _BINS = 5, 10

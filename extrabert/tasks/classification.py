@@ -1,23 +1,27 @@
 """One of several labels for each text or pair."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
+from numpy.typing import NDArray
 
 from extrabert.data import Example
+from extrabert.decoding.arrays import on_host, softmax
 from extrabert.decoding.labels import by_label, likeliest
+from extrabert.deferred import functional, torch
 from extrabert.errors import quote_list, require, require_choice
-from extrabert.model import hardware
 from extrabert.tasks import calibration, metrics
 from extrabert.tasks.findings import Answer, Finding, class_findings
 from extrabert.tasks.labelled import LabelledTask, in_order
 from extrabert.tasks.task import Encoded, register_task
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @register_task("classification")
@@ -78,8 +82,8 @@ class Classification(LabelledTask):
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
         if probabilities:
-            return by_label(self.served(outputs).numpy(force=True), self.labels)
-        return likeliest(self._merits(outputs).numpy(force=True), self.labels)
+            return by_label(on_host(self.served(outputs)), self.labels)
+        return likeliest(self._merits(outputs), self.labels)
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         true, predicted = list(map(self.target, labels)), list(map(self.target, predictions))
@@ -95,10 +99,10 @@ class Classification(LabelledTask):
         return super().headline(scores) if self.metric is None else scores[self.metric]
 
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
-        return self.served(outputs).gather(1, self._merits(outputs).argmax(1, keepdim=True))[:, 0].tolist()
+        return on_host(self.served(outputs))[np.arange(len(outputs)), self._merits(outputs).argmax(1)].tolist()
 
     def served(self, outputs: Tensor) -> Tensor:
-        return (outputs / self.tuned_temperature).softmax(1)
+        return softmax(outputs / self.tuned_temperature)
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         if (classes := self._classes_to_calibrate(outputs, labels)) is None:
@@ -128,11 +132,10 @@ class Classification(LabelledTask):
         true = [self.labels[self.target(example.label)] for example in dev]
         return class_findings(self.labels, in_training, dev, true, answers)
 
-    def _merits(self, outputs: Tensor) -> Tensor:
-        if not self.tuned_offsets:
-            return outputs
-        return outputs / self.tuned_temperature + hardware.to_device(
-            np.array(self.tuned_offsets, np.float32), outputs.device
+    def _merits(self, outputs: Tensor) -> NDArray[Any]:
+        logits = on_host(outputs)
+        return (
+            logits / self.tuned_temperature + np.array(self.tuned_offsets, np.float32) if self.tuned_offsets else logits
         )
 
     def _classes_to_calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Tensor | None:

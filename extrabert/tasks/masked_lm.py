@@ -1,27 +1,30 @@
 """Masked language modelling, BERT's main pre-training task."""
 
+from __future__ import annotations
+
 import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.nn import functional
 
 from extrabert.data import Example
+from extrabert.decoding.arrays import largest, softmax
 from extrabert.decoding.labels import top_tokens
+from extrabert.deferred import functional, nn
 from extrabert.errors import require, require_count
 from extrabert.heads import Dense, Linear
-from extrabert.heads.dense import load_stored
-from extrabert.model import BertEncoder
-from extrabert.model.cpu.linear import CachedMatmul
 from extrabert.tasks.task import Encoded, Task, Use, outputs_by_example, register_task
 from extrabert.tokenization import Tokenizer, Tokens
 from extrabert.tokenization.windows import read_in_windows
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from extrabert.model import BertEncoder
 
 
 @register_task("masked_lm")
@@ -54,9 +57,11 @@ class MaskedLM(Task):
         raise AttributeError("MaskedLM has an output for each token of its encoder's vocabulary.")
 
     def build(self, encoder: BertEncoder) -> nn.Module:
+        from extrabert.heads.modules import TiedOutput, load_stored
+
         config = encoder.config
         activation = getattr(config, "classifier_activation", config.hidden_act)
-        head = Dense(activation, config.layer_norm_eps, dropout=0).with_output(encoder.width, _TiedOutput(encoder))
+        head = Dense(activation, config.layer_norm_eps, dropout=0).with_output(encoder.width, TiedOutput(encoder))
         if stored := encoder.stored_heads.get("words"):
             load_stored(head, stored)
         return head
@@ -116,7 +121,7 @@ class MaskedLM(Task):
             best = outputs_by_example(outputs.argmax(1), encoded)
             return [ids.tolist() if for_scoring else list(map(tokenizer.spell, ids.tolist())) for ids in best]
         require_count("top", top)
-        probabilities, ids = outputs.softmax(1).topk(min(top, outputs.shape[1]))
+        probabilities, ids = largest(softmax(outputs), min(top, outputs.shape[1]))
         texts = zip(outputs_by_example(ids, encoded), outputs_by_example(probabilities, encoded), strict=True)
         return [[top_tokens(*mask, tokenizer) for mask in zip(*text, strict=True)] for text in texts]
 
@@ -127,7 +132,7 @@ class MaskedLM(Task):
         return self
 
     def served(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(1)
+        return softmax(outputs)
 
     def describe(self) -> str:
         return f"filling in {self.rate:.0%} of the tokens, in passages of up to {self.length}"
@@ -149,30 +154,6 @@ class _Passage(Example):
 
     tokens: Tokens
     chosen: NDArray[np.int64]
-
-
-class _TiedOutput(nn.Module):
-    """Scores each token by its input embedding."""
-
-    def __init__(self, encoder: BertEncoder) -> None:
-        super().__init__()
-        # In a tuple, so that the encoder's weights do not count as the head's too.
-        self.shared = (encoder,)
-        self.bias = nn.Parameter(torch.zeros(encoder.config.vocab_size))
-        self.matmul = CachedMatmul()
-
-    def train(self, mode: bool = True) -> Self:
-        """Drop the cached copy of the embeddings, which training is about to change."""
-        if mode:
-            self.matmul = CachedMatmul()
-        return super().train(mode)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        [encoder] = self.shared
-        # Caching the embeddings is worth the memory only in bf16, where it saves a cast in each batch.
-        multiply = self.matmul if encoder.precision == "bf16" else functional.linear
-        with encoder.autocast():
-            return multiply(rows, encoder.embeddings.words.weight, self.bias).float()
 
 
 def _with(tokens: Tokens, chosen: NDArray[np.int64], shown: Any) -> Tokens:

@@ -1,27 +1,32 @@
 """Any number of labels for each text or pair."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from statistics import fmean
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
 
 from extrabert.data import Example
 from extrabert.data.example import unknown_labels
 from extrabert.data.labels import are_multi_hot
+from extrabert.decoding.arrays import on_host, sigmoid
 from extrabert.decoding.labels import above_thresholds, by_label
+from extrabert.deferred import functional, nn, torch
 from extrabert.errors import InputError, quote_list, quoted, require, require_choice
-from extrabert.model import BertEncoder
 from extrabert.tasks import metrics
 from extrabert.tasks.findings import Answer, Concern, Finding, label_findings
 from extrabert.tasks.labelled import LabelledTask, in_order, is_list_of_labels
 from extrabert.tasks.task import Encoded, register_task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from extrabert.model import BertEncoder
 
 _MIN_LABELS_TO_TUNE_ON = 50
 _UNKNOWN = -1
@@ -104,7 +109,7 @@ class MultiLabel(LabelledTask):
         return functional.binary_cross_entropy_with_logits(outputs, marks * known, known, reduction="sum")
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded], *, probabilities: bool = False) -> list[Any]:
-        chances = self.served(outputs).numpy(force=True)
+        chances = on_host(self.served(outputs))
         if probabilities:
             return by_label(chances, self.labels)
         return above_thresholds(chances, self.labels, self._thresholds)
@@ -129,7 +134,7 @@ class MultiLabel(LabelledTask):
         return {"micro_f1": metrics.f1(hits.total(), true.total(), predicted.total()), "macro_f1": fmean(each or [0])}
 
     def served(self, outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
+        return sigmoid(outputs)
 
     def serving_notes(self) -> dict[str, Any]:
         return super().serving_notes() | {"thresholds": self._thresholds}

@@ -1,22 +1,24 @@
 """Next sentence prediction, BERT's second pre-training task."""
 
+from __future__ import annotations
+
 import random
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from typing import Any, ClassVar, Self
-
-from torch import nn
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from extrabert.data import Example
+from extrabert.deferred import nn
 from extrabert.errors import require
 from extrabert.heads import Dense, TaskHead
-from extrabert.heads.dense import load_stored
-from extrabert.model import BertEncoder
 from extrabert.tasks.classification import Classification
 from extrabert.tasks.task import Use, register_task
 from extrabert.tokenization import Tokenizer
+
+if TYPE_CHECKING:
+    from extrabert.model import BertEncoder
 
 # Before a small letter, a full stop usually ends an abbreviation, and a line break only wraps a sentence.
 _SURE_ENDS = r"(?<=[.!?])\s*\n\s*|(?<=[\u3002\uff01\uff1f])"
@@ -42,6 +44,8 @@ class NextSentence(Classification):
         return cls(**options)
 
     def build(self, encoder: BertEncoder) -> nn.Module:
+        from extrabert.heads.modules import load_stored
+
         head = super().build(encoder)
         if self.head == Dense() and (stored := encoder.stored_heads.get("next_sentence")):
             load_stored(head, stored)

@@ -1,19 +1,20 @@
 """The span of a passage that answers a question."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from extrabert.data import Example
 from extrabert.data.cells import as_text
 from extrabert.decoding.spans import NO_ANSWER, Passage, best_span
+from extrabert.deferred import torch
 from extrabert.errors import InputError, quoted, require, require_count
 from extrabert.tasks import metrics
 from extrabert.tasks.findings import MISTAKES_SHOWN, Answer, Finding, Rows
@@ -21,6 +22,10 @@ from extrabert.tasks.task import Encoded, Task, Use, outputs_by_example, registe
 from extrabert.tokenization import Tokenizer
 from extrabert.tokenization.tokens import Span
 from extrabert.tokenization.windows import OVERLAP, windows
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
 
 _START = re.compile(r"(-?[0-9]{1,18})?")
 _USUAL_LONGEST_ANSWER = 30

@@ -1,21 +1,26 @@
 """A number for each text or pair."""
 
+from __future__ import annotations
+
 import heapq
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from torch import Tensor
 
 from extrabert.data import Example
 from extrabert.data.labels import looks_numeric
+from extrabert.decoding.arrays import in_float64, sigmoid
 from extrabert.errors import InputError, quoted, require, require_choice
 from extrabert.tasks import metrics
 from extrabert.tasks.findings import MISTAKES_SHOWN, Answer, Finding, Points, Rows
 from extrabert.tasks.task import Encoded, Task, Use, register_task
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @register_task("regression")
@@ -96,10 +101,10 @@ class Regression(Task):
 
     def decode(self, outputs: Tensor, encoded: Sequence[Encoded]) -> list[Any]:
         # Apple's GPUs have no float64.
-        return self.served(outputs.cpu()).tolist()
+        return self.served(outputs if isinstance(outputs, np.ndarray) else outputs.cpu()).tolist()
 
     def served(self, outputs: Tensor) -> Tensor:
-        return (self._standardised(outputs).double() * self._scale + self._center).clamp(*self._range)
+        return (in_float64(self._standardised(outputs)) * self._scale + self._center).clip(*self._range)
 
     def score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> dict[str, float]:
         return metrics.value_scores(labels, predictions)
@@ -138,7 +143,7 @@ class Regression(Task):
         if not self.sigmoid:
             return values
         low, high = self._range
-        return (low - self._center) / self._scale + values.sigmoid() * ((high - low) / self._scale)
+        return (low - self._center) / self._scale + sigmoid(values) * ((high - low) / self._scale)
 
     @property
     def _range(self) -> tuple[float, float]:

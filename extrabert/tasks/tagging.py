@@ -1,19 +1,21 @@
 """A tag for each word."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
 
 from extrabert.data import Example
 from extrabert.data.labels import ENTITY_TAG, mostly_entity_tags
 from extrabert.data.tables.spans import as_span
 from extrabert.decoding import entities
+from extrabert.decoding.arrays import softmax
+from extrabert.deferred import functional
 from extrabert.errors import InputError, quote_list, quoted, require
 from extrabert.tasks import metrics
 from extrabert.tasks.entity_spans import are_entities, entities_in, known_entities, tags_of
@@ -24,6 +26,10 @@ from extrabert.tokenization import Tokenizer
 from extrabert.tokenization.tokens import TokenOffsets
 from extrabert.tokenization.windows import read_in_windows
 from extrabert.tokenization.words import first_tokens, pieces_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
 
 _NO_TAG = -1
 
@@ -133,7 +139,7 @@ class Tagging(LabelledTask):
         return {"f1": metrics.f1(hits, true, predicted), **shares, **(accuracy if pairs else {})}
 
     def served(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(1)
+        return softmax(outputs)
 
     def serving_notes(self) -> dict[str, Any]:
         return super().serving_notes() | {"entities": self._marks_entities}

@@ -1,25 +1,32 @@
 """The contract of a kind of task."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor, nn
 
 from extrabert.data import Example
+from extrabert.decoding.arrays import on_host
+from extrabert.deferred import nn
 from extrabert.errors import InputError, quoted, require, require_count
 from extrabert.heads import Linear, TaskHead
-from extrabert.model import BertEncoder
 from extrabert.registry import Registry, is_built_in
 from extrabert.tasks import metrics
 from extrabert.tasks.abilities import Detectable, Exportable, Reportable
 from extrabert.tasks.findings import Answer
 from extrabert.tokenization import Tokenizer, Tokens
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from extrabert.model import BertEncoder
 
 Use = Literal["predict", "score", "train"]
 
@@ -57,9 +64,11 @@ class Encoded:
 
 def outputs_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:
     """Split a head's outputs, on the host: one row for each example, or one for each span that it reads."""
+    if len(encoded) == 1:
+        return [on_host(outputs)]
     counts = [item.spans for item in encoded]
     counts = counts if sum(counts) == len(outputs) else [len(outputs) // len(encoded)] * len(encoded)
-    return np.split(outputs.numpy(force=True), np.cumsum(counts)[:-1])
+    return np.split(on_host(outputs), np.cumsum(counts)[:-1])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,8 +14,9 @@ from extrabert.data import Example
 from extrabert.data.example import unknown_labels
 from extrabert.errors import InputError, require
 from extrabert.gradients import Strategy
+from extrabert.inference import recipes
 from extrabert.model import BertEncoder
-from extrabert.multitask import MultiTaskModel, recipes
+from extrabert.multitask import MultiTaskModel
 from extrabert.reporting.report import Report
 from extrabert.storage.atomic import committed
 from extrabert.storage.folders import TensorSnapshot, save_folder, write_tensors

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from extrabert.data import Example, Splits
 from extrabert.data.learnt_rows import Keys, LearntRows, row_keys
+from extrabert.inference.provenance import Provenance
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.provenance import Provenance
 from extrabert.tasks import Task
 
 

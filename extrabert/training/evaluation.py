@@ -13,9 +13,9 @@ from torch import Tensor
 from extrabert import distributed
 from extrabert.data.example import chunked
 from extrabert.errors import require, require_choice
+from extrabert.inference.predictor import Finish
 from extrabert.model.hardware import weights_on_host
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.model import Finish
 from extrabert.reporting.intervals import margins
 from extrabert.reporting.report import Evaluation, TaskReport
 from extrabert.tasks import Encoded, Task

@@ -4,9 +4,9 @@ import heapq
 from collections.abc import Collection, Iterator, Sequence
 
 from extrabert.model import BertEncoder, hardware
-from extrabert.model.packing import batch_by_tokens
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks.rows import Row, length_of
+from extrabert.tokenization.batching import batch_by_tokens
 
 # Activation memory for each token, layer and unit of width, with room for what the allocator holds back.
 _BYTES_IN_FP32, _BYTES_IN_16_BITS = 160, 120

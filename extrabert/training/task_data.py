@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from extrabert.data import Example, Splits
 from extrabert.errors import require
-from extrabert.multitask.examples import check_examples, naming_task, prepared
+from extrabert.inference.examples import check_examples, naming_task, prepared
 from extrabert.tasks import Encoded, Task
 from extrabert.tokenization import Tokenizer
 from extrabert.training.dev_rows import RunRows

@@ -12,12 +12,12 @@ from extrabert import distributed
 from extrabert.data import Splits
 from extrabert.errors import quoted, require, require_choice
 from extrabert.gradients import Strategy, Sum
+from extrabert.inference.examples import Data
+from extrabert.inference.provenance import splits_for
 from extrabert.log import showing_progress
 from extrabert.model.hardware import weights_on_host
 from extrabert.model.modes import trained_by_this_thread
 from extrabert.multitask import MultiTaskModel
-from extrabert.multitask.examples import Data
-from extrabert.multitask.provenance import splits_for
 from extrabert.reporting.report import Report
 from extrabert.storage.folders import reserved
 from extrabert.training.callbacks import Callback, ProgressBar

@@ -7,7 +7,7 @@ from torch import nn
 
 import extrabert as eb
 from extrabert.heads import HEADS, MLP, Siamese
-from extrabert.multitask import recipes
+from extrabert.inference import recipes
 from extrabert.tasks import TASKS
 from tests.support import train
 

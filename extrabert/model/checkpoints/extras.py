@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from extrabert.data.learnt_rows import LearntRows
+from extrabert.decoding.sentence_vectors import SentenceVectors
 from extrabert.errors import require, require_count
 from extrabert.model.checkpoints.files import EXTRA_WEIGHTS_FILE, EXTRAS_FILE, TASKS_FILE
 from extrabert.model.checkpoints.sentence_transformers import read_sentence_vectors
-from extrabert.model.sentence_vectors import SentenceVectors
 from extrabert.storage.folders import TensorSnapshot, write_tensors
 from extrabert.storage.snapshot import write_json
 
@@ -29,7 +30,8 @@ class Extras:
     def write(self, folder: Path) -> None:
         sentence_vectors = self.sentence_vectors and dict(vars(self.sentence_vectors))
         groups = {name: self.heads.get(name, {}) for name in PRETRAINING_HEADS}
-        groups["sentence_vectors"] = sentence_vectors.pop("weights") if sentence_vectors else {}
+        weights = sentence_vectors.pop("weights") if sentence_vectors else {}
+        groups["sentence_vectors"] = {name: torch.from_numpy(array) for name, array in weights.items()}
         content = {
             "format_version": FORMAT_VERSION,
             "max_length": self.max_length,
@@ -54,7 +56,8 @@ class Extras:
             version = stored["format_version"]
             require(version == FORMAT_VERSION, f"it has format version {version}. Upgrade extrabert to open it.")
             require_count("max_length", stored["max_length"])
-            weights, settings = groups.pop("sentence_vectors", {}), stored["sentence_vectors"]
+            weights = {name: tensor.numpy() for name, tensor in groups.pop("sentence_vectors", {}).items()}
+            settings = stored["sentence_vectors"]
             sentence_vectors = None if settings is None else SentenceVectors(**settings, weights=weights)
             base_model = {key: str(value) for key, value in stored["base_model"].items()}
             learnt_rows = LearntRows.from_json(stored["learnt_rows"])

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from extrabert.decoding.sentence_vectors import POOLING_FLAGS, SentenceVectors, Vectors
 from extrabert.model.checkpoints.files import read_weights
-from extrabert.model.sentence_vectors import POOLING_FLAGS, SentenceVectors
 from extrabert.storage.folders import TensorSnapshot
 from extrabert.tokenization.tokenizer import TOKENIZER_SETTINGS_FILE
 
@@ -43,13 +42,13 @@ def read_sentence_vectors(files: TensorSnapshot) -> SentenceVectors | None:
         )
 
 
-def _read_layers(modules: Sequence[tuple[str, TensorSnapshot]]) -> tuple[list[str], dict[str, Tensor]]:
-    layers, weights = list[str](), dict[str, Tensor]()
+def _read_layers(modules: Sequence[tuple[str, TensorSnapshot]]) -> tuple[list[str], dict[str, Vectors]]:
+    layers, weights = list[str](), dict[str, Vectors]()
     for kind, files in modules:
         settings: dict[str, Any] = files.settings("config.json") if kind == "Dense" else {}
         if kind == "Dense" and not settings.get("use_residual"):
             for name, tensor in read_weights(files).items():
-                weights[name.replace("linear", str(len(layers)))] = tensor.to(torch.float32, copy=True)
+                weights[name.replace("linear", str(len(layers)))] = tensor.to(torch.float32, copy=True).numpy()
             layers += ["Linear", settings.get("activation_function", "Tanh").rpartition(".")[2]]
         elif kind != "Dropout":
             layers.append(kind)

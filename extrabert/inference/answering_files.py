@@ -11,10 +11,9 @@ from extrabert.data.tables.columns import Column, Columns, OneOrMore, choose_col
 from extrabert.data.tables.table import Table
 from extrabert.data.writing.cells import distinct
 from extrabert.errors import InputError, require
+from extrabert.inference.examples import check_examples
+from extrabert.inference.provenance import Provenance
 from extrabert.log import logger
-from extrabert.model import BertEncoder
-from extrabert.multitask.examples import check_examples
-from extrabert.multitask.provenance import Provenance
 from extrabert.tasks import Task
 from extrabert.tokenization.tokens import report_cut_texts
 
@@ -22,11 +21,12 @@ _ROWS_AT_A_TIME = 1000
 
 
 class TrainedModel(Protocol):
-    """What answering and scoring a table need of a `MultiTaskModel`."""
+    """What answering and scoring a table need of a `Predictor`."""
 
-    encoder: BertEncoder
     provenance: dict[str, Provenance]
 
+    @property
+    def encoder(self) -> Any: ...
     @property
     def tasks(self) -> Mapping[str, Task]: ...
     def task(self, name: str) -> Task: ...

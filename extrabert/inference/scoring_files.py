@@ -16,9 +16,9 @@ from extrabert.data.tables.column_names import PARTS
 from extrabert.data.tables.columns import OneOrMore, as_several, layout_for, split_position
 from extrabert.data.tables.table import Table
 from extrabert.errors import InputError, quote_list, require
-from extrabert.multitask.answering_files import TrainedModel
-from extrabert.multitask.examples import check_examples
-from extrabert.multitask.provenance import reading_options, require_own_label_column
+from extrabert.inference.answering_files import TrainedModel
+from extrabert.inference.examples import check_examples
+from extrabert.inference.provenance import reading_options, require_own_label_column
 
 
 def read_for_tasks(

@@ -13,8 +13,8 @@ from extrabert.data.learnt_rows import LearntRows, row_keys
 from extrabert.data.request import Request, read_requests
 from extrabert.data.tables.column_names import names_labels
 from extrabert.errors import require
+from extrabert.inference.examples import Data, as_splits
 from extrabert.log import logger
-from extrabert.multitask.examples import Data, as_splits
 from extrabert.tasks import Task
 
 
