@@ -1,6 +1,7 @@
 """The peers, as their best user would run them: sorted batches, SDPA, fused AdamW, and bf16 where it is native."""
 
 import logging
+import os
 import warnings
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import transformers
 from race import Laps
 from torch.nn import functional
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -74,22 +76,26 @@ def save_scorer(setup, *, onnx):
     model, tokenizer = load("AutoModelForSequenceClassification", setup.folder, num_labels=1)
     model.save_pretrained(setup.scorer)
     tokenizer.save_pretrained(setup.scorer)
-    if not onnx:
-        return
+    if onnx:
+        sample = tokenizer(["a b", "c d e", "f"], ["g", "h", "i"], padding=True, return_tensors="pt")
+        write_graphs(model, dict(sample), Path(setup.scorer), return_dict=False)
+
+
+def write_graphs(model, sample, folder, **options):
+    """plain.onnx as torch exports it, fp32.onnx with ONNX Runtime's fusions, and int8.onnx from its quantiser."""
     import onnx as graphs
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers import optimizer
 
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    sample = dict(tokenizer(["a b", "c d e", "f"], ["g", "h", "i"], padding=True, return_tensors="pt"))
-    plain, fused, rounded = (str(Path(setup.scorer) / f"{name}.onnx") for name in ("plain", "fp32", "int8"))
+    plain, fused, rounded = (str(folder / f"{name}.onnx") for name in ("plain", "fp32", "int8"))
     # The older exporter writes the patterns that ONNX Runtime's BERT fusions look for.
     torch.onnx.export(
         model.eval(),
         (),
         plain,
-        kwargs=sample | {"return_dict": False},
+        kwargs=sample | options,
         input_names=list(names := [n for n in ("input_ids", "attention_mask", "token_type_ids") if n in sample]),
         dynamic_axes={name: {0: "texts", 1: "tokens"} for name in names},
         dynamo=False,

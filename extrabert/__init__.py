@@ -6,11 +6,14 @@ Names load on first use, so that reading data or asking for `--help` does not wa
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from extrabert.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from extrabert import data as data
     from extrabert import heads as heads
     from extrabert.auto import *  # noqa: F403
     from extrabert.comparison import *  # noqa: F403
+    from extrabert.distillation import *  # noqa: F403
     from extrabert.errors import DivergedError as DivergedError
     from extrabert.errors import ExtrabertError as ExtrabertError
     from extrabert.errors import InputError as InputError
@@ -21,11 +24,10 @@ if TYPE_CHECKING:
     from extrabert.model import *  # noqa: F403
     from extrabert.multitask import *  # noqa: F403
     from extrabert.reporting import *  # noqa: F403
+    from extrabert.serving.runtime import *  # noqa: F403
     from extrabert.tasks import *  # noqa: F403
     from extrabert.tokenization import *  # noqa: F403
     from extrabert.training import *  # noqa: F403
-
-__version__ = "0.1.0"
 
 _NAMES = {
     "errors": "DivergedError ExtrabertError InputError NotFoundError",
@@ -36,10 +38,12 @@ _NAMES = {
     "tasks": "Classification MaskedLM MultiLabel NextSentence QuestionAnswering Regression Tagging "
     "Encoded Task register_task",
     "multitask": "MultiTaskModel Scores",
+    "serving.runtime": "ExportedModel",
     "training": "Callback JsonLinesLog MultiTaskTrainer TensorBoard",
     "reporting": "Report",
     "auto": "train",
     "comparison": "Comparison compare",
+    "distillation": "distil",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 _PUBLIC_PACKAGES = ("data", "heads")

@@ -9,6 +9,8 @@ import extrabert as eb
 from extrabert.model.checkpoints.files import find_checkpoint
 from tests.support import VOCABULARY, three_tasks
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -21,6 +23,13 @@ def pytest_addoption(parser):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EXTRABERT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """From labelled examples to a trained model in one call."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from extrabert.data.tables.columns import OneOrMore
 from extrabert.errors import quote_list, quoted, require
 from extrabert.gradients import Strategy
 from extrabert.inference.examples import Data
+from extrabert.inference.predictor import Predictor
 from extrabert.log import logger, showing_progress
 from extrabert.model import BertEncoder
 from extrabert.model.checkpoints.files import TASKS_FILE
@@ -91,7 +92,7 @@ def train(
     folder = None if out is None else Path(out).expanduser()
     earlier = encoder if isinstance(encoder, MultiTaskModel) else None
     with reserved(folder), showing_progress(progress):
-        output = folder and OutputFolder(folder, overwrite=overwrite, resume=resume)
+        output = OutputFolder(folder, overwrite=overwrite, resume=resume) if folder else None
         version = output.plan_version if output else PLAN_VERSION
         plan = Plan.of(data, tasks or {}, {} if dev is None else dev, earlier, version)
         start = _load(encoder, plan, device=device, precision=precision, max_length=max_length)
@@ -112,18 +113,31 @@ def train(
             plan.notes.append(problem)
             logger.warning(problem)
 
-        try:
-            model = fit(model, plan, given, output.checkpoints if output else None, resume)
-        except AlreadyFinishedError:
-            hardware: dict[str, Any] = {"device": model.encoder.device, "precision": model.encoder.asked_precision}
-            model = MultiTaskModel.from_pretrained(Path(out or ""), **hardware)
-        else:
-            model.report.notes[:0] = plan.notes
-            if output:
-                output.save(model, model.report)
+        model = fit_and_save(model, plan, given, output, resume)
     if earlier:
         earlier.become(model)
     return earlier or model
+
+
+def fit_and_save(
+    model: MultiTaskModel,
+    plan: Plan,
+    given: Given,
+    output: OutputFolder | None,
+    resume: bool,
+    before_saving: Callable[[MultiTaskModel], None] = lambda model: None,
+) -> MultiTaskModel:
+    """Resuming a run that has finished gives its saved model."""
+    try:
+        model = fit(model, plan, given, output.checkpoints if output else None, resume)
+    except AlreadyFinishedError:
+        hardware: dict[str, Any] = {"device": model.encoder.device, "precision": model.encoder.asked_precision}
+        return MultiTaskModel.from_pretrained(output.folder if output else "", **hardware)
+    model.report.notes[:0] = plan.notes
+    before_saving(model)
+    if output:
+        output.save(model, model.report)
+    return model
 
 
 def _load(
@@ -132,6 +146,7 @@ def _load(
     """Always a copy. The user's object keeps answering as it did, and a call that fails or stops leaves it so."""
     if isinstance(start, BertEncoder | MultiTaskModel):
         return copy.deepcopy(start)
+    require(not isinstance(start, Predictor), "A model on an engine cannot be trained. Load it without backend=.")
     if start is None:
         start = default_encoder(plan)
     elif (Path(start).expanduser() / TASKS_FILE).exists():

@@ -2,21 +2,23 @@
 
 import click
 
-from extrabert import __version__
 from extrabert.cli.compare import compare
 from extrabert.cli.console import Commands
 from extrabert.cli.demo import demo
+from extrabert.cli.distil import distil
 from extrabert.cli.evaluate import evaluate
 from extrabert.cli.export import export
 from extrabert.cli.inspect import inspect
 from extrabert.cli.predict import predict
+from extrabert.cli.serve import serve
 from extrabert.cli.train import train
+from extrabert.version import __version__
 
 
 @click.group(
     "extrabert",
     cls=Commands,
-    commands=[train, predict, evaluate, compare, export, inspect, demo],
+    commands=[train, predict, evaluate, compare, distil, export, serve, inspect, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -26,7 +26,7 @@ FOR_ONE_FILE = "A flag holds for every file. To train with each file's own, use 
 # The library's messages name its keyword arguments. Here the user has flags.
 _KEYWORD = re.compile(
     r"(?<= )(text_pair|text|label_separator|labels|label|format|missing|decimal|encoding|sheet|out|overwrite|resume"
-    r"|device|precision|task|split)="
+    r"|device|precision|backend|student|task|split)="
 )
 _ADVICE = {
     "first import the module that": "give --import the module that",
@@ -181,6 +181,20 @@ def hardware(options: dict[str, Any]) -> dict[str, Any]:
     return given({name: options.get(name) for name in ("device", "precision")})
 
 
+def load_model(name: str, options: dict[str, Any]) -> Any:
+    """A saved or exported model, to predict with. An export does not import torch."""
+    from extrabert.serving.runtime import ExportedModel, engines
+    from extrabert.serving.runtime.manifest import is_only_an_export
+
+    chosen = given({key: options.pop(key, None) for key in ("backend", "device", "precision")})
+    if is_only_an_export(name):
+        engines.require_supported(chosen.get("backend", "onnx"), "auto", chosen.pop("device", "auto"))
+        return ExportedModel.from_pretrained(name, **chosen)
+    from extrabert.multitask import MultiTaskModel
+
+    return MultiTaskModel.from_pretrained(name, **chosen)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 import_option = click.option(
     "--import",
@@ -193,6 +207,11 @@ import_option = click.option(
 hardware_options = together(
     click.option("--device", help="auto (the default), cpu, cuda or cuda:N."),
     click.option("--precision", help="auto (the default), fp32, bf16, fp16 or, to predict on a CPU, int8."),
+)
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["torch", "onnx", "openvino"]),
+    help="What runs the model.  [default: torch, or onnx for an export]",
 )
 text_options = together(
     click.option(

@@ -18,6 +18,7 @@ from extrabert.errors import require
 @console.text_options
 @console.label_options
 @console.hardware_options
+@console.backend_option
 @console.import_option
 @console.json_option
 def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_json: bool, **options: Any) -> None:
@@ -32,11 +33,9 @@ def evaluate(model_name: str, files: Sequence[str], tasks: Sequence[str], as_jso
     if tasks and len(files) not in (1, len(tasks)):
         raise click.UsageError("Give --task once for each file, or not at all.")
     from extrabert.inference.scoring_files import read_for_tasks
-    from extrabert.multitask import MultiTaskModel
 
-    hardware = console.hardware(options)
-    reading = {name: value for name, value in console.given(options).items() if name not in hardware}
-    model = MultiTaskModel.from_pretrained(model_name, **hardware)
+    model = console.load_model(model_name, options)
+    reading = console.given(options)
     data: dict[str, Any] = {}
     for file, task in zip_longest(files, tasks, fillvalue=files[0] if len(files) < len(tasks) else None):
         source, likely = console.source_of(str(file)), console.task_name(str(file))

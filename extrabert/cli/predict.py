@@ -17,6 +17,7 @@ from extrabert.cli import console
 @click.option("--lines", is_flag=True, help="The input is plain text, with one text on each line.")
 @console.text_options
 @console.hardware_options
+@console.backend_option
 @console.import_option
 @click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
 def predict(model_name: str, file: str, tasks: Sequence[str], as_json: bool, **options: Any) -> None:
@@ -37,9 +38,8 @@ def predict(model_name: str, file: str, tasks: Sequence[str], as_json: bool, **o
     from extrabert.data.tables.columns import layout_for
     from extrabert.data.writing.output import table_writer
     from extrabert.inference.answering_files import answer_rows, choose_task_columns
-    from extrabert.multitask import MultiTaskModel
 
-    model = MultiTaskModel.from_pretrained(model_name, **console.hardware(options))
+    model = console.load_model(model_name, options)
     trained_on = [model.provenance[task].reading for task in model.tasks if task in tasks or not tasks]
     layout = layout_for(options["text"], like=trained_on, format="lines" if options["lines"] else options["format"])
     with open_table(console.source_of(file), layout, options["encoding"], options["sheet"]) as table:

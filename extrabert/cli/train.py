@@ -64,7 +64,7 @@ def train(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     with console.resumable():
         model = auto.train(**arguments)
     if distributed.is_main():
-        _show_result(model, Path(arguments["out"]), as_json)
+        show_result(model, Path(arguments["out"]), as_json)
 
 
 def job_arguments(
@@ -99,7 +99,7 @@ def _names(files: tuple[str, ...]) -> list[str]:
     raise click.UsageError("The same file is given twice. For two tasks from one file, repeat --label.")
 
 
-def _show_result(model: Any, out: Path, as_json: bool) -> None:
+def show_result(model: Any, out: Path, as_json: bool) -> None:
     report = model.report
     content = {"out": str(out), "scores": model.scores and asdict(model.scores)}
     if report is None:
@@ -112,4 +112,5 @@ def _show_result(model: Any, out: Path, as_json: bool) -> None:
     }
     content |= {"steps": report.steps, "seconds": report.seconds, "tasks": tasks, "notes": report.notes}
     content |= {"settings": report.settings, "folds": report.folds}
+    content |= {"teacher": asdict(report.teacher), "student": asdict(report.student)} if report.teacher else {}
     console.show(as_json, content, f"{report}\nSaved the model in {out}. Open {out / 'report.html'} for the report.")

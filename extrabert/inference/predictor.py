@@ -26,7 +26,7 @@ from extrabert.log import logger
 from extrabert.tasks import Encoded, Task
 from extrabert.tasks.rows import Row, rows_by_group
 from extrabert.tasks.task import with_confidence
-from extrabert.tokenization import Tokenizer
+from extrabert.tokenization import Tokenizer, Tokens
 from extrabert.tokenization.tokens import report_cut_texts
 
 Finish = Callable[[Task, Any, Sequence[Encoded]], Sequence[Any]]
@@ -46,6 +46,7 @@ class Encoder(Protocol):
     @property
     def precision(self) -> str: ...
     def describe_device(self) -> str: ...
+    def span_vectors(self, sequences: Sequence[Tokens]) -> NDArray[np.float32]: ...
     def embed(
         self, texts: Iterable[Input], pooling: Pooling | None = None, *, prompt_name: str | None = None
     ) -> NDArray[np.float32]: ...

@@ -292,6 +292,12 @@ class BertEncoder(bert.Transformer):
         owners = order.repeat([len(sequences[index].spans) for index in order])
         return vectors[hardware.to_device(owners.argsort(kind="stable"), self.device)]
 
+    @torch.no_grad()
+    def span_vectors(self, sequences: Sequence[Tokens]) -> NDArray[np.float32]:
+        """As `read`, without dropout and on the host."""
+        set_mode([self], training=False)
+        return self.read(sequences).numpy(force=True)
+
     def apply_pooler(self, vectors: Tensor) -> Tensor:
         return self.require_pooler()(vectors).tanh()
 

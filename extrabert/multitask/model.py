@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from extrabert import distributed
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.data.reading import ColumnNames
-from extrabert.errors import quote_list, quoted, require
+from extrabert.errors import quote_list, quoted, require, require_choice
 from extrabert.heads import Boundaries
 from extrabert.heads.modules import load_stored
 from extrabert.inference import recipes
@@ -28,7 +28,9 @@ from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FI
 from extrabert.model.modes import set_mode
 from extrabert.multitask import fine_tuned, publishing, saving
 from extrabert.multitask.task_table import TaskTable
-from extrabert.serving import onnx_export, transformers_export
+from extrabert.serving.export import cache, onnx_export, transformers_export
+from extrabert.serving.runtime import ExportedModel, engines
+from extrabert.serving.runtime.manifest import is_only_an_export
 from extrabert.storage.folders import save_folder, write_digests
 from extrabert.tasks import TASKS, Encoded, Task
 from extrabert.tasks.rows import Row, by_task, length_of
@@ -200,10 +202,12 @@ class MultiTaskModel(nn.Module, Predictor):
         its_task, learnt_rows = self.task(name), self.encoder.learnt_rows.merged(self.provenance[name].learnt_rows)
         transformers_export.export(self.encoder, name, its_task, self.head(name), learnt_rows, folder, overwrite)
 
-    def export_onnx(self, folder: str | Path, tasks: Sequence[str] | None = None, *, overwrite: bool = False) -> float:
-        """Write one fp32 graph with the heads of all `tasks`, its tokenizer and its label names.
+    def export_onnx(
+        self, folder: str | Path, tasks: Sequence[str] | None = None, *, int8: bool = False, overwrite: bool = False
+    ) -> float:
+        """Write a folder for `ExportedModel`, with the heads of all `tasks`. `int8` makes it a quarter of the size.
 
-        Returns the largest difference from the model's own outputs, on texts of several lengths.
+        Returns the largest relative difference from the model's own outputs, on texts of several lengths.
         """
         require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
         set_mode([self.encoder, *self.heads], training=False)
@@ -211,7 +215,8 @@ class MultiTaskModel(nn.Module, Predictor):
         if (self.encoder.precision, self.encoder.device) != ("fp32", hardware.CPU):
             model = copy.deepcopy(self).to(hardware.CPU)
             model.encoder.use_precision("fp32")
-        return onnx_export.export(model, folder, list(dict.fromkeys(tasks or self.tasks)), overwrite)
+        names = list(dict.fromkeys(tasks or self.tasks))
+        return onnx_export.export(model, folder, names, "int8" if int8 else "fp32", overwrite)
 
     def push_to_hub(self, name: str, *, private: bool = True, token: str | None = None) -> str | None:
         """Upload the model and its card, and nothing else. The first process does so, and returns the address."""
@@ -234,7 +239,16 @@ class MultiTaskModel(nn.Module, Predictor):
         """Take all of another model's state in one step. A prediction that is under way ends with the old state."""
         self.__dict__ = other.__dict__
 
+    @overload
     @classmethod
+    def from_pretrained(cls, name: str | Path, *, backend: Literal["torch"] = "torch", **options: Any) -> Self: ...
+    @overload
+    @classmethod
+    def from_pretrained(
+        cls, name: str | Path, *, backend: Literal["onnx", "openvino"], **options: Any
+    ) -> ExportedModel: ...
+
+    @classmethod  # type: ignore[misc]
     def from_pretrained(
         cls,
         name: str | Path,
@@ -243,12 +257,23 @@ class MultiTaskModel(nn.Module, Predictor):
         device: str | torch.device = "auto",
         precision: str = "auto",
         task: str | None = None,
-    ) -> Self:
+        backend: str = "torch",
+    ) -> Self | ExportedModel:
         """Load a saved model from a folder or the hub. Import your own heads and tasks first.
 
         A checkpoint that `transformers` fine-tuned for classification, tagging or questions loads as a model of one
         task. That is named `task`, or else after its kind.
+
+        With the `backend` "onnx" or "openvino", the result is an `ExportedModel`. Its graphs are built once and cached.
         """
+        require_choice("backend", backend, ["torch", *engines.BACKENDS])
+        if backend != "torch":
+            engines.require_supported(backend, precision, device)
+            if is_only_an_export(name):
+                return ExportedModel.from_pretrained(name, backend=backend, precision=precision)
+            model = cls.from_pretrained(name, revision=revision, device="cpu", precision="fp32", task=task)
+            return cache.on_engine(model, list(model.tasks), backend, precision)
+        require(not is_only_an_export(name), f"{name} is an export, which torch cannot run. Give backend='onnx'.")
         chosen_device = hardware.choose_device(device, precision)
         files = open_checkpoint(name, revision, saving.HEADS_FILE)
         settings = files.settings(CONFIG_FILE)

@@ -12,6 +12,8 @@ from extrabert.reporting import pages
 from extrabert.reporting.charts import series
 from extrabert.tasks.findings import Concern, Finding
 
+_TEACHER_COLUMNS = ("", "Teacher", "Student", "Ratio")
+
 
 @dataclass(frozen=True)
 class Losses:
@@ -91,6 +93,15 @@ class TaskReport:
         return f"{counts}; {self.dev_examples:,} dev examples."
 
 
+@dataclass(frozen=True)
+class Standing:
+    """A teacher's or a student's dev scores, size, and speed in torch on the same texts."""
+
+    scores: Scores | None
+    megabytes: float
+    texts_a_second: float
+
+
 @dataclass
 class Report:
     """The result of `fit`. Printing it gives a short summary, and a notebook shows the whole page.
@@ -103,6 +114,7 @@ class Report:
         device: Where the run was computed, and in which precision.
         settings: The encoder's name, the budget and the settings that the run had.
         folds: Where the scores come from cross-validation, into how many parts the rows were divided.
+        teacher, student: After `eb.distil`, each one's `scores`, `megabytes` and `texts_a_second`.
     """
 
     steps: int = 0
@@ -117,6 +129,8 @@ class Report:
     device: str = ""
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
     folds: int | None = None
+    teacher: Standing | None = None
+    student: Standing | None = None
 
     @property
     def scores(self) -> Scores | None:
@@ -141,6 +155,9 @@ class Report:
         if self.scores:
             lines += [f"Dev scores{f', from {self.folds}-fold cross-validation' * bool(self.folds)}:", str(self.scores)]
             lines += [self._in_context(name, *next(iter(own.items()))) for name, own in self.scores.tasks.items()]
+        if rows := self._beside_the_teacher():
+            width = max(len(row[0]) for row in rows)
+            lines += [f"{a:<{width}}  {b:>8}  {c:>8}  {d:>6}" for a, b, c, d in [_TEACHER_COLUMNS, *rows]]
         lines += [f"{name}: {concern}" for name, task in self.tasks.items() for concern in task.concerns]
         return printable("\n".join(lines))
 
@@ -148,6 +165,18 @@ class Report:
         margin, probe, baseline = self.tasks[name].beside(metric)
         others = [f"; the {who} has {x:.3f}" for who, x in [("probe", probe), ("baseline", baseline)] if x is not None]
         return f"{name}: {metric} {value:.3f}{f' {margin}' if margin else ''}{''.join(others)}."
+
+    def _beside_the_teacher(self) -> list[tuple[str, str, str, str]]:
+        if not ((teacher := self.teacher) and (student := self.student)):
+            return []
+        figures = []
+        if teacher.scores and student.scores:
+            for task, values in teacher.scores.tasks.items():
+                metric = next(iter(values))
+                figures.append((f"{task}: {metric}", values[metric], student.scores[task][metric], ".3f"))
+        figures.append(("Texts a second", teacher.texts_a_second, student.texts_a_second, ",.0f"))
+        figures.append(("Megabytes", teacher.megabytes, student.megabytes, ",.0f"))
+        return [(name, f"{a:{form}}", f"{b:{form}}", f"{b / a:.2f}" if a > 0 else "") for name, a, b, form in figures]
 
     def curves_to_json(self) -> dict[str, Any]:
         """The part that grows during a run, for a checkpoint."""
@@ -191,6 +220,7 @@ class Report:
         return pages.render(
             "report.html",
             report=self,
+            teacher=(_TEACHER_COLUMNS, self._beside_the_teacher()),
             scores=self.scores and [*scores, ("all", "overall", self.scores.overall, None, None, None)],
             losses=series((task, entry.step, loss) for entry in self.losses for task, loss in entry.tasks.items()),
             dev_scores=series(first_scores),

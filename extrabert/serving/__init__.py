@@ -1,1 +1,1 @@
-"""Exports for other runtimes."""
+"""Export, the engines that run an exported model, and the HTTP server."""

@@ -12,6 +12,7 @@ from extrabert.storage.atomic import read_together
 
 DIGESTS_FILE = "extrabert_digests.json"
 
+_BINARY_SUFFIXES = (".safetensors", ".onnx", ".data", ".npz")
 _WRONG_CONTENT = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -79,7 +80,7 @@ def read_digests(path: Path) -> dict[str, Any]:
 
 def digest(path: Path) -> str:
     """SHA-256. Git on Windows may change a text file's line ends, which does not count."""
-    if path.suffix != ".safetensors":
+    if path.suffix not in _BINARY_SUFFIXES:
         return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -62,6 +62,17 @@ class Encoded:
         return any(tokens.cut for tokens in self.sequences)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SoftExample(Example):
+    """`loss` gets its `probabilities`, one for each label, in place of the target of its label."""
+
+    probabilities: NDArray[np.float32] = field(compare=False, repr=False)
+
+
+def target_of(task: Task, example: Example) -> ArrayLike:
+    return example.probabilities if isinstance(example, SoftExample) else task.target(example.label)
+
+
 def outputs_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:
     """Split a head's outputs, on the host: one row for each example, or one for each span that it reads."""
     if len(encoded) == 1:
@@ -210,7 +221,7 @@ class Task(Detectable, Reportable, Exportable, ABC):
             for at, own in zip(long, windows, strict=True):
                 sequences[at] = own
         return [
-            Encoded(own, np.asarray([self.target(example.label)]) if labelled else None)
+            Encoded(own, np.asarray([target_of(self, example)]) if labelled else None)
             for own, example in zip(sequences, examples, strict=True)
         ]
 

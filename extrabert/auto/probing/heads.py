@@ -17,6 +17,7 @@ from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks import Encoded, Task
 from extrabert.tasks.rows import length_of, rows_by_group
+from extrabert.tasks.task import target_of
 from extrabert.training.feature_cache import add_vectors
 from extrabert.training.task_data import TaskData
 
@@ -76,7 +77,7 @@ def read_features(
         items |= rows.by_example(ready)
 
     def features(name: str, data: TaskData) -> Features:
-        dev_targets = [np.asarray([data.task.target(example.label)]) for example in data.dev]
+        dev_targets = [np.asarray([target_of(data.task, example)]) for example in data.dev]
         targets = np.concatenate([*(item.targets for item in train[name]), *dev_targets])
         return Features(_head_inputs(model, name, items[name]), torch.from_numpy(targets), len(train[name]))
 

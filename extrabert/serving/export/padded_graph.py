@@ -2,29 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extrabert.model import BertEncoder
 from extrabert.model.attention import MASKED
 from extrabert.model.packing import PackedBatch
-from extrabert.tasks import Task
-from extrabert.tasks.rows import Row
+from extrabert.serving.export.source import Model
 
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
-
-
-class Model(Protocol):
-    """What an export needs of a `MultiTaskModel`."""
-
-    encoder: BertEncoder
-
-    def task(self, name: str) -> Task: ...
-    def apply_head(self, name: str, vectors: Tensor) -> Tensor: ...
-    def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]: ...
 
 
 class Graph(nn.Module):

@@ -15,7 +15,7 @@ from extrabert.model import BertEncoder
 from extrabert.model.checkpoints import weight_names
 from extrabert.model.checkpoints.extras import Extras
 from extrabert.model.checkpoints.files import CONFIG_FILE, WEIGHTS_FILE
-from extrabert.serving.pooling_layer import SPARE_DIMENSIONS, pooling_layer
+from extrabert.serving.export.pooling_layer import SPARE_DIMENSIONS, pooling_layer
 from extrabert.storage.folders import save_folder, write_tensors
 from extrabert.storage.snapshot import DIGESTS_FILE, write_json
 from extrabert.tasks import Classification, MaskedLM, MultiLabel, QuestionAnswering, Regression, Tagging, Task

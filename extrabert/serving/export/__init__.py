@@ -1,0 +1,1 @@
+"""From a model in torch to ONNX graphs, or to a `transformers` checkpoint."""
