@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import warnings
 from pathlib import Path
 
@@ -42,6 +43,23 @@ def write(model_folder: Path, task: str, out: Path) -> None:
     )
     write_graphs(Classifier(), {name: sample[name] for name in INPUTS}, out)
     ours.encoder.tokenizer.backend.save(str(out / "tokenizer.json"))
+
+
+def write_encoder(model_folder: Path, out: Path) -> None:
+    """The encoder alone, in int8, as a checkpoint for Optimum."""
+    import transformers
+    from peers import write_graphs
+
+    encoder = transformers.AutoModel.from_pretrained(model_folder, add_pooling_layer=False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model_folder)
+    out.mkdir(parents=True, exist_ok=True)
+    sample = dict(tokenizer(["a b", "c d e", "f"], padding=True, return_tensors="pt"))
+    write_graphs(encoder, sample, out, output="last_hidden_state", return_dict=False)
+    (out / "int8.onnx").replace(out / "model_quantized.onnx")
+    for name in ("plain.onnx", "fp32.onnx"):
+        (out / name).unlink()
+    for name in ("tokenizer.json", "tokenizer_config.json", "config.json"):
+        shutil.copy(model_folder / name, out)
 
 
 def predictor(folder: Path, engine: str, precision: str):

@@ -81,7 +81,7 @@ def save_scorer(setup, *, onnx):
         write_graphs(model, dict(sample), Path(setup.scorer), return_dict=False)
 
 
-def write_graphs(model, sample, folder, **options):
+def write_graphs(model, sample, folder, output="logits", **options):
     """plain.onnx as torch exports it, fp32.onnx with ONNX Runtime's fusions, and int8.onnx from its quantiser."""
     import onnx as graphs
     from onnxruntime.quantization import quantize_dynamic
@@ -97,6 +97,7 @@ def write_graphs(model, sample, folder, **options):
         plain,
         kwargs=sample | options,
         input_names=list(names := [n for n in ("input_ids", "attention_mask", "token_type_ids") if n in sample]),
+        output_names=[output],
         dynamic_axes={name: {0: "texts", 1: "tokens"} for name in names},
         dynamo=False,
     )

@@ -19,6 +19,7 @@ METHODS = {
     "use_precision compile",
     eb.MultiTaskModel: "from_pretrained predict predict_all predict_frame embed evaluate evaluate_all add_task "
     "remove_task head save_pretrained export_onnx export_transformers push_to_hub model_card",
+    eb.ExportedModel: "from_pretrained",
     eb.MultiTaskTrainer: "fit",
     eb.Report: "save_html",
     eb.Strategy: "plan weigh loss_weights reset state_dict load_state_dict",

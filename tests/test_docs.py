@@ -86,6 +86,8 @@ NOT_RUN = {
     "results#the-papers-three-tasks:sh",
     "results#the-six-phases:sh",
     "results#why-phase-6-fails:sh",
+    "server#:sh",
+    "serving#install-without-torch:sh",
     "tutorial#install:sh",
 }
 
@@ -267,8 +269,8 @@ def _(run):
     rows, boundaries = torch.randn(3, 32), eb.heads.Boundaries(torch.tensor([0, 0, 1]), 2)
     changed = model.head("own")(rows, boundaries) != model.head("own")(rows * torch.tensor([[2], [1], [1]]), boundaries)
     assert changed.any(1).tolist() == [True, True, False]
-    with pytest.raises(eb.InputError, match="No graph"):
-        model.export_onnx("served")
+    model.export_onnx("served")
+    assert eb.ExportedModel.from_pretrained("served").predict("own", ["a cat"]) == model.predict("own", ["a cat"])
 
 
 @checks("extending#a-kind-of-task:python")
@@ -337,10 +339,16 @@ def _(run):
     assert run.model.encoder.precision == "int8"
     assert ast.literal_eval(run.printed) in [{"team": [team]} for team in TEAMS]
     [command] = (block for block in BLOCKS if block.name == "serving#export-to-onnx:sh")
-    _, script, *arguments = shlex.split(command.code.splitlines()[-1])
-    served = subprocess.run([sys.executable, ROOT / script, *arguments], check=True, capture_output=True, text=True)
-    [expected] = eb.MultiTaskModel.from_pretrained("model", precision="fp32").predict("team", arguments[-1:])
-    assert [team for team in TEAMS if team in served.stdout] == [expected]
+    for line in command.code.splitlines():
+        run_line(line, None)
+    table = pandas.read_csv("answers.csv")
+    assert list(table.team_prediction) == run.model.predict("team", table.body)
+
+
+@checks("distilling#:python")
+def _(run):
+    assert len(run.small.encoder.layers) < len(run.teacher.encoder.layers) and "Texts a second" in run.printed
+    assert eb.MultiTaskModel.from_pretrained("small").tasks["team"].labels == tuple(TEAMS)
 
 
 @checks("tasks#:python")

@@ -112,3 +112,10 @@ def test_a_head_can_pool_the_windows_of_each_example(make_model, monkeypatch):
     train(model, {"x": [eb.data.Example(text, label=at) for at, text in enumerate(texts)]})
     good, bad, mixed = model.predict("x", texts)
     assert good != bad and mixed == pytest.approx((good + 2 * bad) / 3, abs=1e-5)
+
+
+def test_dense_takes_every_activation_that_an_encoder_may_have():
+    from extrabert.heads import dense
+    from extrabert.model.config import ACTIVATIONS
+
+    assert set(dense._ACTIVATIONS) == set(ACTIVATIONS)

@@ -63,8 +63,11 @@ def test_a_kind_that_decodes_otherwise_is_not_exported(make_model, tmp_path):
         def decode(self, outputs, encoded):
             return [2 * value for value in super().decode(outputs, encoded)]
 
-    with pytest.raises(eb.InputError, match="Override served"):
-        make_model({"x": Doubled()}).export_onnx(tmp_path)
+    model = make_model({"x": Doubled()})
+    model.export_onnx(tmp_path)
+    assert not (tmp_path / "model.onnx").exists()
+    exported = eb.ExportedModel.from_pretrained(tmp_path)
+    assert exported.predict("x", ["a cat"]) == pytest.approx(model.predict("x", ["a cat"]), abs=1e-4)
 
 
 @dataclass(frozen=True)
