@@ -1,5 +1,6 @@
 """A MiniLM distilled from BERT-base, beside its teacher and beside the same MiniLM trained on the labels alone.
 
+With few labels the teacher is MPNet, as `eb.train` chooses then. BERT-base learns less from them than MiniLM does.
 The speed is that of the student's int8 export over that of ONNX Runtime's int8 on the teacher, for a single task.
 """
 
@@ -49,7 +50,9 @@ def main():
         unlabelled = [example.input for part in data.values() for example in part.train[FEW:]]
         data = {task: replace(part, train=part.train[:FEW]) for task, part in data.items()}
 
-    teacher, alone = (trained.model(options.folder, encoder, data, name) for encoder in ("base", "minilm"))
+    teacher, alone = (
+        trained.model(options.folder, encoder, data, name) for encoder in ("mpnet" if options.few else "base", "minilm")
+    )
     student = options.folder / f"{name}-student"
     if not (student / "extrabert.json").exists():
         eb.distil(teacher, data, unlabelled=unlabelled, out=student, overwrite=True, progress=False)

@@ -88,7 +88,7 @@ def size_and_start(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the trained models")
-    parser.add_argument("encoders", nargs="*", default=list(trained.ENCODERS))
+    parser.add_argument("encoders", nargs="*", default=["small", "minilm", "base"])
     parser.add_argument("--requests", type=int, default=60)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()

@@ -108,7 +108,7 @@ def soak(export, texts, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the trained models")
-    parser.add_argument("encoders", nargs="*", default=list(trained.ENCODERS))
+    parser.add_argument("encoders", nargs="*", default=["small", "minilm", "base"])
     parser.add_argument("--infinity", help="the infinity_emb program, in an environment of its own")
     parser.add_argument("--seconds", type=float, default=4, help="of each of three rounds")
     parser.add_argument("--soak", type=float, metavar="SECONDS", help="only soak our server, for this long")

@@ -8,7 +8,12 @@ from common import SMALL, data_folder
 import extrabert as eb
 from extrabert.data import Splits, read_tasks
 
-ENCODERS = {"small": SMALL, "minilm": "sentence-transformers/all-MiniLM-L6-v2", "base": "google-bert/bert-base-uncased"}
+ENCODERS = {
+    "small": SMALL,
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "base": "google-bert/bert-base-uncased",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+}
 COLUMNS = ["intent", "scenario", "action"]
 
 

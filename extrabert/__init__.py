@@ -11,6 +11,7 @@ from extrabert.version import __version__ as __version__
 if TYPE_CHECKING:
     from extrabert import data as data
     from extrabert import heads as heads
+    from extrabert.auditing import *  # noqa: F403
     from extrabert.auto import *  # noqa: F403
     from extrabert.comparison import *  # noqa: F403
     from extrabert.distillation import *  # noqa: F403
@@ -43,6 +44,7 @@ _NAMES = {
     "reporting": "Report",
     "auto": "train",
     "comparison": "Comparison compare",
+    "auditing": "Audit Suspect audit",
     "distillation": "distil",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}

@@ -15,7 +15,7 @@ from extrabert.auto.plan import Plan
 from extrabert.auto.probing.heads import set_head
 from extrabert.auto.probing.linear_fit import LinearFit
 from extrabert.auto.probing.probes import Probes
-from extrabert.auto.recipe import HEAD_SHARE, SOLVED, Evidence, Given, Recipe, choose_recipe
+from extrabert.auto.recipe import HEAD_SHARE, SOLVED, STRONG, Evidence, Given, Recipe, choose_recipe, with_own_layers
 from extrabert.data import Splits
 from extrabert.gradients import Sum
 from extrabert.log import logger
@@ -49,6 +49,18 @@ def fit(
     return trained
 
 
+def out_of_fold(model: MultiTaskModel, plan: Plan, given: Given) -> Results:
+    """Each row's answer from a model that has not learnt it: the probe's or, where that is weak, a fine-tuned one's."""
+    fitting = _Fitting(model, plan, given, None, resume=False)
+    probes = fitting.probes
+    if all(probes.skill(name) >= STRONG for name in probes.results):
+        return probes.results
+    tuned = fitting.cross_validate(fitting.recipe())
+    return {
+        name: max(own, tuned[name], key=lambda r: r.task.headline(r.scores)) for name, own in probes.results.items()
+    }
+
+
 class _Fitting:
     """Each fine-tuning that may be discarded works on a copy of `model`."""
 
@@ -73,10 +85,10 @@ class _Fitting:
                 return self._keep_probe("the encoder is frozen")
             if all(probes.skill(name) >= SOLVED for name in self.data.tasks):
                 return self._keep_probe("it leaves almost no error to remove")
-        recipe = self._recipe()
+        recipe = self.recipe()
 
         if self.plan.folds:
-            results = self._cross_validate(recipe)
+            results = self.cross_validate(recipe)
             if self._probe_is_better_than(self._evaluation(results, 0)):
                 return self._keep_probe("fine-tuning scored lower in cross-validation")
             report = self._fine_tune(self.model, self.data, probes.fits(), recipe, is_last=True)
@@ -90,17 +102,18 @@ class _Fitting:
             return self._keep_probe("fine-tuning scored lower on dev", report)
         return tuned
 
-    def _recipe(self) -> Recipe:
+    def recipe(self) -> Recipe:
         given, encoder, plan, lengths = self.given, self.model.encoder, self.plan, self.probes.lengths
         if given.budget == Budget() and (plan.is_plain or not self.probes.cover_every_task):
             rows = plan.count_rows(encoder.tokenizer, share_rows=(given.strategy or Sum()).can_share_rows)
             given = replace(given, budget=Budget(plan.choose_epochs(given.batch_size, rows)))
-        recipe = Recipe(given.budget, given.settings)
+        recipe, cache_fits = Recipe(given.budget, given.settings), layer_cache_fits(encoder, sum(lengths))
         if not plan.is_plain:
             skills = {name: self.probes.skill(name) for name in self.probes.by_task}
             evidence = Evidence(skills, has_pairs=any(data.task.takes_pairs for data in self.data.tasks.values()))
-            cache_fits = layer_cache_fits(encoder, sum(lengths))
             recipe = choose_recipe(encoder, given, evidence, len(lengths), cache_fits, plan.note)
+        if given.keeps_encoder and not given.frozen:
+            recipe = with_own_layers(recipe, encoder, given, cache_fits, plan.note)
         # A row is never split among micro-batches, and one of many windows can need more memory than a whole one may.
         is_too_long = max(lengths) > max(2 * encoder.tokenizer.max_length, default_tokens_per_pass(encoder, 512))
         if is_too_long and not given.frozen and "activation_checkpointing" not in recipe.settings:
@@ -115,19 +128,23 @@ class _Fitting:
         given, started = self.given, time.monotonic()
         for name, own in fits.items():
             set_head(model, name, own if given.frozen else own.softened(HEAD_SHARE))
+        for name, count in recipe.own_layers.items():
+            model.give_own_layers(name, count)
         callbacks, progress = (given.callbacks, given.progress) if is_last else ((), False)
         checkpoints, resume = (self.checkpoints, self.resume) if is_last else (None, False)
         trainer = MultiTaskTrainer(model, given.strategy, callbacks=callbacks, progress=progress, **recipe.settings)
         trainer.share_rows &= self.plan.is_current
         with (
-            temporarily_frozen([model.encoder] if given.frozen else []),
+            temporarily_frozen([model.encoder, model.branches] if given.frozen else []),
+            temporarily_frozen([model.encoder] if given.keeps_encoder else []),
             nullcontext() if recipe.dropout else without_dropout(model.encoder),
+            nullcontext() if recipe.dropout else without_dropout(model.branches),
         ):
             report = trainer.run(data, recipe.budget, checkpoints, resume, cached_layers=recipe.cached_layers)
         self.seconds_in_the_report = time.monotonic() - started if is_last else 0.0
         return report
 
-    def _cross_validate(self, recipe: Recipe) -> Results:
+    def cross_validate(self, recipe: Recipe) -> Results:
         """Score each row with a model that was probed and fine-tuned without its fold."""
         probes, tasks = self.probes, self.data.tasks
         outputs = {name: torch.empty(len(data), data.task.outputs) for name, data in probes.scored.items()}
@@ -158,7 +175,9 @@ class _Fitting:
             set_head(model, name, probe.fit)
             self.data.tasks[name].drawn = max(self.data.tasks[name].drawn, probe.rows)
         # After fine-tuning the rows count as the encoder's, so that later dev rows do not depend on which one won.
-        with temporarily_frozen([model.encoder] if self.given.frozen or not discarded else []):
+        with temporarily_frozen(
+            [model.encoder] if self.given.frozen or self.given.keeps_encoder or not discarded else []
+        ):
             self.data.mark_as_trained(model)
             self._conclude(report, self.probes.results, 0)
             if not discarded:

@@ -15,7 +15,8 @@ from extrabert.auto.detect_kind import detect_task
 from extrabert.auto.folds import FOLDS, assign_folds
 from extrabert.auto.holdout import hold_out
 from extrabert.auto.task_defaults import can_probe, with_defaults, with_mean_pooling
-from extrabert.data import Split, Splits
+from extrabert.data import Example, Split, Splits
+from extrabert.data.labels import label_key
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.decoding.sentence_vectors import Pooling
 from extrabert.errors import InputError, quote_list, require, require_choice
@@ -26,7 +27,9 @@ from extrabert.log import logger
 from extrabert.model import BertEncoder
 from extrabert.model.encoder import NEW_ENCODER
 from extrabert.multitask import MultiTaskModel
-from extrabert.tasks import TASKS, Tagging, Task
+from extrabert.multitask.new_labels import can_add_labels
+from extrabert.tasks import TASKS, Classification, MultiLabel, Tagging, Task
+from extrabert.tasks.labelled import in_order, is_list_of_labels
 from extrabert.tokenization import Tokenizer
 from extrabert.training.dev_rows import RunRows
 from extrabert.training.schedule import DEFAULT_EPOCHS
@@ -179,7 +182,7 @@ def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Ta
     require(isinstance(choice, str | Mapping), f"Give {name!r} a task such as eb.Regression(1, 5), or a kind's name.")
     options: dict[str, Any] = {"kind": choice} if isinstance(choice, str) else dict(choice)
     if known:
-        return changed_task(name, known, options)
+        return changed_task(name, known, _new_labels(known, data.train) | options)
     examples, from_file = data.train, {**getattr(data.train, "task", {}), **data.task}
     if data.labels and options.get("kind") in (None, from_file.get("kind")):
         from_file["labels"] = data.labels
@@ -200,6 +203,17 @@ def _task(name: str, data: Splits, choice: TaskChoice, known: Task | None) -> Ta
         columns = examples.reading.names("label") if isinstance(examples, Split) else ()
         source = f" ({file}{f', column {quote_list(columns)}' * bool(columns)})" if file else ""
         raise InputError(f"Task {name!r}{source}: {error}") from None
+
+
+def _new_labels(task: Any, examples: Sequence[Example]) -> dict[str, Any]:
+    """None are added where the data has none of the task's own, which more likely means another coding of them."""
+    if type(task) not in (Classification, MultiLabel):
+        return {}
+    lists = (e.label if isinstance(task, MultiLabel) and is_list_of_labels(e.label) else [e.label] for e in examples)
+    found = {label for labels in lists for label in labels if isinstance(label, str | int | float)}
+    known = set(map(label_key, task.labels))
+    new = [label for label in found if label not in task.labels and label_key(label) not in known]
+    return {"labels": [*task.labels, *in_order(new)]} if 0 < len(new) < len(found) else {}
 
 
 def _cross_validation_notes(name: str, task: Task, splits: Splits) -> list[str]:
@@ -242,9 +256,14 @@ def changed_task(name: str, known: Task, choice: Task | Mapping[str, Any]) -> Ta
         require_choice(f"option of the task {name!r}:", option, [field.name for field in fields(known)])
     if isinstance(head := options.get("head"), TaskHead):
         options["head"] = head.with_default_pooling(known.head.pooling)
+    if "labels" in options and getattr(known, "tuned_offsets", None):
+        options["tuned_offsets"] = None  # They are one for each label, and training tunes them again.
     try:
         changed = replace(known, **options)
     except TypeError as error:
         raise InputError(f"An option of the task {name!r} is of the wrong type ({error}). Correct it.") from error
-    require(all(getattr(changed, a, None) == getattr(known, a, None) for a in ("head", "outputs", "labels")), refusal)
+    old, new = (getattr(task, "labels", ()) for task in (known, changed))
+    adds_labels = can_add_labels(known) and new[: len(old)] == old
+    same = ["head"] if adds_labels else ["head", "outputs", "labels"]
+    require(all(getattr(changed, a, None) == getattr(known, a, None) for a in same), refusal)
     return changed

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from extrabert.auto.task_defaults import Note
@@ -29,7 +29,13 @@ _EPOCHS_FOR_WEAK_TEXTS = 1.5
 
 @dataclass(frozen=True)
 class Given:
-    """What the user set."""
+    """What the user set.
+
+    Attributes:
+        frozen: Only the heads learn.
+        keeps_encoder: The shared layers must stay as they are, for the sake of tasks that have no data here.
+        may_branch: The tasks for which it is open how many layers of their own they then get.
+    """
 
     budget: Budget
     strategy: Strategy | None
@@ -37,6 +43,8 @@ class Given:
     callbacks: Sequence[Callback]
     progress: bool
     frozen: bool
+    keeps_encoder: bool = False
+    may_branch: Sequence[str] = ()
 
     @property
     def leaves_training_open(self) -> bool:
@@ -61,6 +69,7 @@ class Recipe:
     settings: Mapping[str, Any] = field(default_factory=dict)
     dropout: bool = True
     cached_layers: int = 0
+    own_layers: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -120,6 +129,19 @@ def choose_recipe(
     how += ["the frozen layers' output is cached"] * bool(cached_layers)
     note(f"The learning rate is {settings['learning_rate']:g}, {'; '.join(how)}.")
     return Recipe(budget, settings, dropout, cached_layers)
+
+
+def with_own_layers(recipe: Recipe, encoder: BertEncoder, given: Given, cache_fits: bool, note: Note) -> Recipe:
+    """The layers that would have been fine-tuned become the tasks' own."""
+    layers = len(encoder.layers)
+    shared = recipe.settings.get("frozen_layers", layers // 3 if layers >= _MIN_LAYERS_TO_FREEZE else 0)
+    if given.may_branch:
+        note(
+            f"{quote_list(given.may_branch)}: the top {layers - shared} of {layers} layers are copied, to learn apart."
+        )
+    own_layers = dict.fromkeys(given.may_branch, layers - shared)
+    # The trainer caches only as far as the lowest fork.
+    return replace(recipe, own_layers=own_layers, cached_layers=layers if cache_fits else 0)
 
 
 def _layers_to_freeze(layers: int, evidence: Evidence) -> tuple[int, str]:

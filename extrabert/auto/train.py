@@ -9,7 +9,9 @@ import torch
 
 from extrabert import distributed
 from extrabert.auto.encoder_choice import default_encoder, reading_problems
+from extrabert.auto.familiar_texts import record_familiar_texts
 from extrabert.auto.fitting import fit
+from extrabert.auto.growing import OwnLayers, keeping_old_answers, layers_by_task
 from extrabert.auto.output_folder import OutputFolder
 from extrabert.auto.plan import PLAN_VERSION, Plan, TaskChoice
 from extrabert.auto.recipe import Given
@@ -49,6 +51,7 @@ def train(
     device: str | torch.device = "auto",
     precision: str = "auto",
     frozen: bool = False,
+    own_layers: OwnLayers = None,
     probe: bool = True,
     max_length: int | None = None,
     callbacks: Sequence[Callback] = (),
@@ -72,6 +75,8 @@ def train(
         out: A folder for the model, its `report.html` and the checkpoint that `resume` carries on from.
         overwrite: Let the model replace one that is in `out`.
         frozen: Train only the heads.
+        own_layers: How many top layers every task, or each named one, trains a copy of for itself. By default a task
+            that is added to a trained model gets as many as it needs, and others get none.
         probe: False fine-tunes from fresh heads, with the settings of `MultiTaskTrainer`.
         device, precision, max_length: For an encoder that is given by name.
         settings: As for `MultiTaskTrainer`.
@@ -98,15 +103,19 @@ def train(
         start = _load(encoder, plan, device=device, precision=precision, max_length=max_length)
         loaded = start.encoder if isinstance(start, MultiTaskModel) else start
         without_data = [name for name in plan.old_tasks if name not in data]
-        given = Given(budget, strategy, settings, callbacks, progress, frozen or loaded.frozen or bool(without_data))
+        chosen_layers = layers_by_task(own_layers, plan)
+        given = Given(budget, strategy, settings, callbacks, progress, frozen or loaded.frozen)
+        given = keeping_old_answers(given, plan, earlier, chosen_layers) if without_data and earlier else given
         plan = plan.with_task_defaults(loaded, max_length, probe=probe, frozen=given.frozen)
         model = _with_tasks(start, plan, seed)
+        for name, count in chosen_layers.items():
+            model.give_own_layers(name, count)
         # Each fold is one more run, which someone who says how to train does not expect.
         plan = plan.with_dev_sets(
             loaded.learnt_rows, model.provenance, seed, may_cross_validate=given.leaves_training_open
         )
         if without_data:
-            plan.notes.append(f"The encoder is frozen, so that {quote_list(without_data)} stay as they are.")
+            plan.notes.append(f"The shared layers are frozen, so that {quote_list(without_data)} stay as they are.")
         for note in plan.notes if distributed.is_main() else ():
             logger.info(note)
         for problem in reading_problems(model.encoder.tokenizer, {n: part.train for n, part in plan.given.items()}):
@@ -134,6 +143,7 @@ def fit_and_save(
         hardware: dict[str, Any] = {"device": model.encoder.device, "precision": model.encoder.asked_precision}
         return MultiTaskModel.from_pretrained(output.folder if output else "", **hardware)
     model.report.notes[:0] = plan.notes
+    record_familiar_texts(model, plan.splits)
     before_saving(model)
     if output:
         output.save(model, model.report)
@@ -161,6 +171,9 @@ def _with_tasks(start: BertEncoder | MultiTaskModel, plan: Plan, seed: int) -> M
         return MultiTaskModel(start, plan.tasks, seed=seed)
     for name, task in plan.tasks.items():
         if name in start.tasks:
+            if added := getattr(task, "labels", ())[len(getattr(start.tasks[name], "labels", ())) :]:
+                start.add_labels(name, added)
+                plan.notes.append(f"{name}: added the new labels {quote_list(added)}.")
             start.tasks[name] = task
         else:
             start.add_task(name, task, seed=seed)

@@ -2,6 +2,7 @@
 
 import click
 
+from extrabert.cli.audit import audit
 from extrabert.cli.compare import compare
 from extrabert.cli.console import Commands
 from extrabert.cli.demo import demo
@@ -18,7 +19,7 @@ from extrabert.version import __version__
 @click.group(
     "extrabert",
     cls=Commands,
-    commands=[train, predict, evaluate, compare, distil, export, serve, inspect, demo],
+    commands=[train, predict, evaluate, compare, audit, distil, export, serve, inspect, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

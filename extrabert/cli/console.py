@@ -26,7 +26,7 @@ FOR_ONE_FILE = "A flag holds for every file. To train with each file's own, use 
 # The library's messages name its keyword arguments. Here the user has flags.
 _KEYWORD = re.compile(
     r"(?<= )(text_pair|text|label_separator|labels|label|format|missing|decimal|encoding|sheet|out|overwrite|resume"
-    r"|device|precision|backend|student|task|split)="
+    r"|device|precision|backend|student|accuracy|own_layers|task|split)="
 )
 _ADVICE = {
     "first import the module that": "give --import the module that",

@@ -43,12 +43,19 @@ def _model(folder: Path) -> tuple[dict[str, Any], str]:
             "pairs": task.takes_pairs,
             "head": repr(task.head),
             "weight": task.weight,
+            "own_layers": model.own_layers[name],
+            "megabytes": sum(weight.nbytes for part in model.modules_of([name]) for weight in part.parameters()) / 1e6,
+            "added_time": model.own_layers[name] / max(1, len(encoder.layers)),
         }
         for name, task in model.tasks.items()
     }
     lines = ["Encoder: {layers} layers of width {width}, which read {max_length} tokens at a time.".format(**shape)]
     for name, task in tasks.items():
         lines += [f"{name}{' (pairs)' if task['pairs'] else ''}: {task['description']}", f"  head: {task['head']}"]
+        own = f"{task['own_layers']} layer(s) of its own, " * bool(task["own_layers"])
+        lines += [
+            f"  adds {own}{task['megabytes']:.2f} MB, and about {task['added_time']:.0%} to the time for all tasks"
+        ]
     if model.scores:
         lines += ["Dev scores:", str(model.scores)]
     return {"encoder": shape, "tasks": tasks, "scores": model.scores and asdict(model.scores)}, "\n".join(lines)

@@ -21,6 +21,7 @@ _TOP_LEVEL: dict[str, Any] = {
     **dict.fromkeys(["resume", "overwrite", "frozen", "probe"], bool),
     **dict.fromkeys(["epochs", "max_steps", "max_length"], int),
     "minutes": int | float,
+    "own_layers": int | dict,
     "strategy": str | dict,
     "tasks": dict,
 }

@@ -14,6 +14,7 @@ from extrabert.cli import console
 @click.option("--task", "tasks", multiple=True, help="[default: every task that takes such input]")
 @click.option("--out", metavar="FILE", help="A .csv, .tsv, .jsonl, .xlsx or .parquet file.  [default: standard output]")
 @click.option("--overwrite", is_flag=True, help="Replace that file.")
+@click.option("--accuracy", type=float, help="Leave a class blank unless it is sure enough to be right this often.")
 @click.option("--lines", is_flag=True, help="The input is plain text, with one text on each line.")
 @console.text_options
 @console.hardware_options
@@ -47,7 +48,7 @@ def predict(model_name: str, file: str, tasks: Sequence[str], as_json: bool, **o
         device = model.encoder.describe_device()
         writer = table_writer(table, options["out"], as_json=as_json, overwrite=options["overwrite"])
         with writer as write, tqdm(desc=device, unit=" rows", delay=2, disable=None) as bar:
-            for rows in answer_rows(model, tasks_by_columns, table):
+            for rows in answer_rows(model, tasks_by_columns, table, options["accuracy"]):
                 write(rows)
                 bar.update(len(rows))
         console.say(device, *map(console.with_flags, dict.fromkeys(table.notes)))

@@ -21,6 +21,7 @@ job_options = console.together(
         help="Overrule the guess for every file: classification, regression, multi_label, tagging, "
         "question_answering, masked_lm, next_sentence, or your own.",
     ),
+    click.option("--own-layers", type=int, metavar="N", help="Each task trains its own copy of the top N layers."),
     click.option("--no-probe", "probe", flag_value=False, default=None, help="Fine-tune plainly, from fresh heads."),
     click.option("--resume", is_flag=True, default=None, help="Carry on from the checkpoint in the --out folder."),
     click.option("--overwrite", is_flag=True, default=None, help="Replace the result or unfinished run in it."),

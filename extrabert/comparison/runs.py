@@ -13,6 +13,7 @@ import torch
 from extrabert import distributed
 from extrabert.auto.encoder_choice import default_encoder
 from extrabert.auto.fitting import fit
+from extrabert.auto.growing import OwnLayers, layers_by_task
 from extrabert.auto.plan import MIN_STEPS, Plan, TaskChoice
 from extrabert.auto.recipe import Given, epochs_for
 from extrabert.comparison.record import PAGE_FILE, Record, identify, plan_version
@@ -72,6 +73,7 @@ def compare(
     resume: bool = False,
     device: str | torch.device = "auto",
     precision: str = "auto",
+    own_layers: OwnLayers = None,
     probe: bool = True,
     max_length: int | None = None,
     progress: bool = True,
@@ -107,6 +109,7 @@ def compare(
     folder = None if out is None else Path(out).expanduser()
     plan = Plan.of(data, tasks or {}, {} if dev is None else dev, version=plan_version(folder, resume=resume))
     require(len(plan.tasks) > 1, "A comparison needs at least two tasks. Give another.")
+    chosen_layers = layers_by_task(own_layers, plan)
     encoder = default_encoder(plan) if encoder is None else encoder
     # Already here, so that a refusal does not wait for the encoder's download.
     fresh = _with_dev_sets(plan, LearntRows(), checked.seed)
@@ -143,6 +146,8 @@ def compare(
             return done[0]
         log(f"Seed {seed}, {way}: {quote_list(names)}.")
         model = MultiTaskModel(copy.deepcopy(encoder), {name: plan.tasks[name] for name in names}, seed=seed)
+        for name, count in chosen_layers.items() if way != ALONE else ():
+            model.give_own_layers(name, count)
         own: dict[str, Any] = settings | {"seed": seed, "batch_size": size}
         own |= {"keep_best": None, "evaluate_every": sys.maxsize}
         splits = {name: (plan.splits if len(names) > 1 else scored)[name] for name in names}
@@ -158,7 +163,7 @@ def compare(
         return record.add(Trial(way, seed, report.seconds, {n: t.drawn for n, t in report.tasks.items()}, scores))
 
     with reserved(folder), showing_progress(progress):
-        identity = identify(plan, encoder, strategies, checked, budget)
+        identity = identify(plan, encoder, strategies, checked, budget) | {"own_layers": chosen_layers}
         record = Record(folder, identity, overwrite=overwrite, resume=resume)
         trials = []
         for seed in range(checked.seed, checked.seed + seeds):

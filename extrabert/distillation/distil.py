@@ -112,7 +112,8 @@ def distil(
             logger.info(note)
         if budget == Budget():
             budget = Budget(max(_EPOCHS, epochs_for(plan.count_rows(encoder.tokenizer), checked.batch_size)))
-        given = Given(budget, None, settings, callbacks, progress, frozen=False)
+        # The teacher's probabilities and the added texts can train every layer without overfitting.
+        given = Given(budget, None, {"frozen_layers": 0} | settings, callbacks, progress, frozen=False)
         return fit_and_save(model, plan, given, output, resume, partial(_compare, teacher, plan, unscored))
 
 

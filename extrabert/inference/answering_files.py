@@ -30,13 +30,19 @@ class TrainedModel(Protocol):
     @property
     def tasks(self) -> Mapping[str, Task]: ...
     def task(self, name: str) -> Task: ...
+    def cutoffs(self, tasks: Sequence[str], accuracy: float) -> dict[str, float]: ...
     def predict_counting_cuts(
         self, tasks: Sequence[str], examples: Iterable[Example], *, confidence: bool = False
     ) -> tuple[dict[str, list[Any]], Counter[str]]: ...
 
 
 def answer_frame(
-    model: TrainedModel, frame: Any, asked: Sequence[str], text: OneOrMore | None, text_pair: Column | None
+    model: TrainedModel,
+    frame: Any,
+    asked: Sequence[str],
+    text: OneOrMore | None,
+    text_pair: Column | None,
+    accuracy: float | None,
 ) -> Any:
     is_frame = frames.is_pandas(frame) or hasattr(frame, "to_dicts")
     require(is_frame, f"Expected a pandas or polars DataFrame, not a {type(frame).__name__}. For a list, use predict.")
@@ -48,7 +54,7 @@ def answer_frame(
             "The frame has a word in each row, and each would be tagged alone. Give each sentence a row, with a list "
             "of its words; or use predict on eb.data.read(frame, label=False).",
         )
-        for rows in answer_rows(model, choose_task_columns(model, asked, table, text, text_pair), table):
+        for rows in answer_rows(model, choose_task_columns(model, asked, table, text, text_pair), table, accuracy):
             for name in rows[0][1]:
                 added.setdefault(name, []).extend(answers[name] for _, answers in rows)
         for note in dict.fromkeys(table.notes):
@@ -86,10 +92,12 @@ def choose_task_columns(
 
 
 def answer_rows(
-    model: TrainedModel, tasks_by_columns: dict[Columns, list[str]], table: Table
+    model: TrainedModel, tasks_by_columns: dict[Columns, list[str]], table: Table, accuracy: float | None = None
 ) -> Iterator[list[tuple[list[Any], dict[str, Any]]]]:
     """Each row's cells and the columns to add to it, some rows at a time."""
     first_blank, blank_rows, every_row, cut = None, 0, 0, Counter[str]()
+    every_task = [task for tasks in tasks_by_columns.values() for task in tasks]
+    cutoffs = {} if accuracy is None else model.cutoffs(every_task, accuracy)
     for rows in chunked(table.rows, _ROWS_AT_A_TIME):
         added: list[dict[str, Any]] = [{} for _ in rows]
         blank: set[int] = set()
@@ -106,7 +114,7 @@ def answer_rows(
             cut += cut_here
             for task, answers in answers_by_task.items():
                 for at, (answer, confidence) in enumerate(answers):
-                    cells = {f"{task}_prediction": answer}
+                    cells = {f"{task}_prediction": None if task in cutoffs and confidence < cutoffs[task] else answer}
                     cells |= {} if confidence is None else {f"{task}_confidence": round(confidence, 4)}
                     added[at] |= dict.fromkeys(cells) if at in without_text else cells
         every_row += len(rows)

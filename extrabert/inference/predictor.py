@@ -19,11 +19,11 @@ from extrabert.data.tables.columns import Column, OneOrMore
 from extrabert.decoding.sentence_vectors import Pooling, SentenceVectors
 from extrabert.errors import quote_list, require, require_choice
 from extrabert.inference import answering_files, scoring_files
-from extrabert.inference.examples import Data, check_examples, dev_of, prepared
+from extrabert.inference.examples import Data, check_examples, dev_of, naming_task, prepared
 from extrabert.inference.provenance import Provenance, labelled_for, report_learnt_rows
 from extrabert.inference.scores import Scores
 from extrabert.log import logger
-from extrabert.tasks import Encoded, Task
+from extrabert.tasks import Classification, Encoded, Task
 from extrabert.tasks.rows import Row, rows_by_group
 from extrabert.tasks.task import with_confidence
 from extrabert.tokenization import Tokenizer, Tokens
@@ -83,6 +83,7 @@ class Predictor(ABC):
 
         With `confidence=True` each answer comes in a tuple with its probability, or with None for a regression.
         A classifier's `probabilities=True` gives a dict of every label's probability instead of the likeliest label.
+        With `accuracy=0.98`, a classifier answers None unless it is sure enough to be right that often.
         """
         return self.predict_all(inputs, [task], **options)[task]
 
@@ -104,11 +105,12 @@ class Predictor(ABC):
         *,
         text: OneOrMore | None = None,
         text_pair: Column | None = None,
+        accuracy: float | None = None,
     ) -> Any:
         """A copy of a pandas or polars DataFrame, with its index, and with TASK_prediction and TASK_confidence.
 
         Each task reads the columns that it was trained on, unless `text` names others. The default `tasks` are all
-        that find their columns. A row with no text gets nulls.
+        that find their columns. A row with no text gets nulls. `accuracy` is as for `predict`.
 
         >>> import pandas
         >>> model = eb.train({"sentiment": reviews}, encoder)
@@ -117,10 +119,16 @@ class Predictor(ABC):
         {7: 'positive'}
         """
         require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
-        return answering_files.answer_frame(self._snapshot(), frame, tasks or (), text, text_pair)
+        return answering_files.answer_frame(self._snapshot(), frame, tasks or (), text, text_pair, accuracy)
 
     def predict_counting_cuts(
-        self, tasks: Sequence[str], examples: Iterable[Example], *, confidence: bool = False, **options: Any
+        self,
+        tasks: Sequence[str],
+        examples: Iterable[Example],
+        *,
+        confidence: bool = False,
+        accuracy: float | None = None,
+        **options: Any,
     ) -> tuple[dict[str, list[Any]], Counter[str]]:
         """Each task's answers to checked examples, and how many of those were truncated."""
         model = self._snapshot()
@@ -128,9 +136,15 @@ class Predictor(ABC):
             taken = any(_takes(model.task(name), option) for name in tasks)
             require(taken, f"{quote_list(tasks)} takes no option {option!r}. Leave it out.")
 
+        cutoffs = {} if accuracy is None else model.cutoffs(tasks, accuracy)
+
         def finish(task: Task, outputs: Any, items: Sequence[Encoded]) -> Sequence[Any]:
             own = {option: value for option, value in options.items() if _takes(task, option)}
-            return with_confidence(task, outputs, items, **own) if confidence else task.decode(outputs, items, **own)
+            return (
+                with_confidence(task, outputs, items, **own)
+                if confidence or cutoffs
+                else task.decode(outputs, items, **own)
+            )
 
         answers, cut = {name: list[Any]() for name in tasks}, Counter[str]()
         for chunk in chunked(examples):
@@ -139,7 +153,21 @@ class Predictor(ABC):
             for results in model.map_outputs(rows, finish):
                 for name, answer in results.items():
                     answers[name].append(answer)
+        for name, cutoff in cutoffs.items():
+            answers[name] = [(answer if sureness >= cutoff else None, sureness) for answer, sureness in answers[name]]
+        if cutoffs and not confidence:
+            answers = {name: [answer for answer, _ in own] for name, own in answers.items()}
         return answers, cut
+
+    def cutoffs(self, tasks: Sequence[str], accuracy: float) -> dict[str, float]:
+        """For each classifier among the tasks, the confidence from which its answers have this accuracy."""
+        cutoffs = {}
+        for name in tasks:
+            if isinstance(task := self.task(name), Classification):
+                with naming_task(name):
+                    cutoffs[name] = task.cutoff(accuracy)
+        require(cutoffs, f"Only a classifier takes accuracy=, and {quote_list(tasks)} has none. Leave it out.")
+        return cutoffs
 
     def evaluate(self, task: str, examples: Data) -> dict[str, float]:
         """Score labelled examples, a DataFrame, or the dev split of a data set."""

@@ -2,12 +2,11 @@
 
 import copy
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, Self, cast, overload
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 from extrabert import distributed
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.data.reading import ColumnNames
-from extrabert.errors import quote_list, quoted, require, require_choice
+from extrabert.errors import quote_list, quoted, require, require_choice, require_count
 from extrabert.heads import Boundaries
 from extrabert.heads.modules import load_stored
 from extrabert.inference import recipes
@@ -26,7 +25,7 @@ from extrabert.inference.scores import Scores
 from extrabert.model import BertEncoder, hardware
 from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FILE, open_checkpoint
 from extrabert.model.modes import set_mode
-from extrabert.multitask import fine_tuned, publishing, saving
+from extrabert.multitask import branches, fine_tuned, new_labels, publishing, saving
 from extrabert.multitask.task_table import TaskTable
 from extrabert.serving.export import cache, onnx_export, transformers_export
 from extrabert.serving.runtime import ExportedModel, engines
@@ -34,8 +33,8 @@ from extrabert.serving.runtime.manifest import is_only_an_export
 from extrabert.storage.folders import save_folder, write_digests
 from extrabert.tasks import TASKS, Encoded, Task
 from extrabert.tasks.rows import Row, by_task, length_of
-from extrabert.tokenization import Tokens
-from extrabert.tokenization.batching import batch_by_tokens, deduplicate
+from extrabert.tasks.task import holding_vectors
+from extrabert.tokenization.batching import batch_by_tokens
 
 # Fewer rows have no useful statistics of their own: two always normalise to -1 and 1.
 MIN_ROWS_FOR_BATCH_NORM = 4
@@ -69,7 +68,7 @@ class MultiTaskModel(nn.Module, Predictor):
         self.untrained: set[str] = set()
         self.report: Any = None
         # A list, because a ModuleDict would refuse task names such as "train" or "a.b".
-        self.heads = nn.ModuleList()
+        self.heads, self.branches = nn.ModuleList(), nn.ModuleList()
         for name, task in tasks.items():
             self.add_task(name, task, seed=seed)
 
@@ -104,34 +103,70 @@ class MultiTaskModel(nn.Module, Predictor):
         self._forget_scores(name)
 
     def remove_task(self, name: str) -> None:
-        """Drop a task with its head and its scores. The other tasks answer as before."""
+        """Drop a task with its head, its own layers and its scores. The other tasks answer as before."""
         self.task(name)
         require(len(self._tasks) > 1, f"{name!r} is the model's only task. Add another first, or keep its encoder.")
-        del self.heads[list(self._tasks).index(name)], self._tasks[name], self.provenance[name]
+        position = list(self._tasks).index(name)
+        del self.heads[position], self.branches[position], self._tasks[name], self.provenance[name]
         self.untrained.discard(name)
         self._forget_scores(name)
+
+    def rename_task(self, name: str, new_name: str) -> None:
+        """It keeps its place, its weights, its scores and the columns that it reads."""
+        self.task(name)
+        require(
+            isinstance(new_name, str) and new_name not in self.tasks,
+            f"A task needs a name of its own, not {new_name!r}.",
+        )
+
+        def renamed(by_task: Mapping[str, Any]) -> dict[str, Any]:
+            return {new_name if key == name else key: value for key, value in by_task.items()}
+
+        self._tasks, self.provenance = renamed(self._tasks), renamed(self.provenance)
+        self.untrained = set(renamed(dict.fromkeys(self.untrained)))
+        self.scores = self.scores and replace(self.scores, tasks=renamed(self.scores.tasks))
+
+    def add_labels(self, name: str, labels: Sequence[Any]) -> None:
+        """Give a task more labels, and keep what its head knows. They are never chosen until it trains on them."""
+        self._tasks[name] = new_labels.with_labels(self.task(name), self.head(name), labels)
+
+    @property
+    def own_layers(self) -> dict[str, int]:
+        """How many of the top layers each task has a copy of for itself."""
+        return dict(zip(self._tasks, (len(self.branch(name)) for name in self._tasks), strict=True))
+
+    def give_own_layers(self, name: str, count: int) -> None:
+        """Let a task train its own copy of the top `count` layers. The layers below still run once for all tasks."""
+        has, layers = len(self.branch(name)), len(self.encoder.layers)
+        require_count("own_layers", count, least=0)
+        require(count <= layers, f"The encoder has {layers} layers, so {name!r} cannot own {count}. Give it fewer.")
+        require(count >= has, f"{name!r} has trained {has} layers of its own. For fewer, start anew with replace_task.")
+        require(not (count and self.task(name).stored_head), f"{name!r} pre-trains the encoder, so it owns no layers.")
+        self.branch(name).grow(self.encoder, count)
 
     def head(self, name: str) -> nn.Module:
         """The layers that belong to a task."""
         self.task(name)
         return self.heads[list(self._tasks).index(name)]
 
+    def branch(self, name: str) -> branches.Branch:
+        self.task(name)
+        return cast(branches.Branch, self.branches[list(self._tasks).index(name)])
+
+    def encoder_of(self, name: str) -> BertEncoder:
+        """The encoder as a task sees it: with its own top layers, if it has any."""
+        return self.branch(name).on(self.encoder)
+
+    def modules_of(self, tasks: Iterable[str]) -> list[nn.Module]:
+        """All that these tasks do not share."""
+        return [module for name in tasks for module in (self.head(name), self.branch(name))]
+
     def forward(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         """Run the rows through one encoder pass. Returns each task's outputs, in the order of its rows."""
         items = by_task(rows)
-        uncached = [name for name in items if any(item.vectors is None for item in items[name])]
-        sequences = [tokens for name in uncached for item in items[name] for tokens in item.sequences]
-        if any(len(row) > 1 for row in rows):
-            # In training, only a row's own tasks share a sequence: equal texts in two rows need their own dropout.
-            owners = [at for n in uncached for at, row in enumerate(rows) if n in row for _ in row[n].sequences]
-            encoded = self._read_distinct(sequences, owners if self.encoder.training else None)
-        else:
-            encoded = self.encoder.read(sequences)
-        sizes = [sum(item.spans for item in items[name]) for name in uncached]
-        vectors = dict(zip(uncached, encoded.split(sizes), strict=True))
-        for name in items.keys() - vectors.keys():
-            vectors[name] = hardware.to_device(np.concatenate([item.vectors for item in items[name]]), encoded.device)
-        return {name: self.apply_head(name, vectors[name], items[name]) for name in items}
+        return {
+            name: self.apply_head(name, vectors, items[name]) for name, vectors in self._vectors(rows, items).items()
+        }
 
     def apply_head(self, name: str, vectors: Tensor, items: Sequence[Encoded] = ()) -> Tensor:
         task, head = self._tasks[name], self.head(name)
@@ -150,22 +185,23 @@ class MultiTaskModel(nn.Module, Predictor):
         return head(vectors, self._boundaries(items, 1 + recipe.siamese))
 
     @torch.no_grad()
-    def with_vectors(self, items: Sequence[Encoded]) -> list[Encoded]:
+    def with_vectors(self, rows: Sequence[Row]) -> list[Row]:
         """Run the encoder now, once for each distinct sequence, so that `forward` needs only the heads."""
-        rows = self._read_distinct([tokens for item in items for tokens in item.sequences]).numpy(force=True)
-        ends = accumulate(item.spans for item in items)
-        return [replace(item, vectors=rows[end - item.spans : end]) for item, end in zip(items, ends, strict=True)]
+        items = by_task(rows)
+        vectors = self._vectors(rows, items, distinct=True)
+        ready = {name: iter(holding_vectors(own, vectors[name].numpy(force=True))) for name, own in items.items()}
+        return [{name: next(ready[name]) for name in row} for row in rows]
 
     @torch.no_grad()
     def map_outputs(self, rows: Sequence[Row], finish: Finish) -> list[dict[str, Any]]:
         items = by_task(rows)
-        set_mode([self.encoder, *map(self.head, items)], training=False)
+        set_mode([self.encoder, *self.modules_of(items)], training=False)
         self.training = False
         # A siamese head's texts often come again in other pairs, as a query does with each of its candidates.
         apart = [name for name, own in items.items() if self.tasks[name].head.siamese and len(own) > 1]
         if apart := [name for name in apart if items[name][0].vectors is None]:
-            ready = iter(self.with_vectors([row[name] for row in rows for name in apart if name in row]))
-            rows = [{**row, **{name: next(ready) for name in apart if name in row}} for row in rows]
+            ready = self.with_vectors([{name: row[name] for name in apart if name in row} for row in rows])
+            rows = [{**row, **own} for row, own in zip(rows, ready, strict=True)]
         budget = self.encoder.tokens_per_prediction_pass
         sizes = list(map(self.output_size, rows))
         costs = [max(length_of(row), sizes[at] * budget // MAX_OUTPUTS_AT_ONCE) for at, row in enumerate(rows)]
@@ -173,12 +209,13 @@ class MultiTaskModel(nn.Module, Predictor):
         results: list[dict[str, Any]] = [{} for _ in rows]
         # Reading outputs waits for the device. So several batches start first, and each is built while the last runs.
         for group in batch_by_tokens([sum(sizes[at] for at in batch) for batch in batches], MAX_OUTPUTS_AT_ONCE):
-            started = [(batches[index], self([rows[at] for at in batches[index]])) for index in group]
-            for batch, outputs in started:
-                for name, own in outputs.items():
+            started = [(batches[index], self._start([rows[at] for at in batches[index]])) for index in group]
+            for batch, computed in started:
+                for name, (vectors, outputs, own) in computed.items():
+                    task = self._tasks[name]
+                    own = holding_vectors(own, vectors.numpy(force=True)) if task.needs_vectors else own
                     members = [at for at in batch if name in rows[at]]
-                    finished = finish(self._tasks[name], own, [rows[at][name] for at in members])
-                    for at, result in zip(members, finished, strict=True):
+                    for at, result in zip(members, finish(task, outputs, own), strict=True):
                         results[at][name] = result
         return results
 
@@ -200,7 +237,9 @@ class MultiTaskModel(nn.Module, Predictor):
         require(task is not None or len(self.tasks) == 1, f"Name one of the tasks {quote_list(self.tasks)} with task=.")
         name = next(iter(self._tasks)) if task is None else task
         its_task, learnt_rows = self.task(name), self.encoder.learnt_rows.merged(self.provenance[name].learnt_rows)
-        transformers_export.export(self.encoder, name, its_task, self.head(name), learnt_rows, folder, overwrite)
+        transformers_export.export(
+            self.encoder_of(name), name, its_task, self.head(name), learnt_rows, folder, overwrite
+        )
 
     def export_onnx(
         self, folder: str | Path, tasks: Sequence[str] | None = None, *, int8: bool = False, overwrite: bool = False
@@ -210,7 +249,7 @@ class MultiTaskModel(nn.Module, Predictor):
         Returns the largest relative difference from the model's own outputs, on texts of several lengths.
         """
         require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
-        set_mode([self.encoder, *self.heads], training=False)
+        set_mode([self.encoder, *self.modules_of(self.tasks)], training=False)
         model = self
         if (self.encoder.precision, self.encoder.device) != ("fp32", hardware.CPU):
             model = copy.deepcopy(self).to(hardware.CPU)
@@ -230,7 +269,8 @@ class MultiTaskModel(nn.Module, Predictor):
 
     def write_files(self, folder: Path) -> None:
         self.encoder.write_files(folder)
-        saving.write(folder, self._tasks, self.scores, self.provenance, self.untrained, self.heads)
+        saving.write(folder, self._tasks, self.scores, self.provenance, self.untrained)
+        saving.write_weights(folder, self.heads, self.branches)
 
     def write_card(self, staging: Path, folder: Path) -> None:
         saving.write_card(staging, folder, self.model_card(folder.resolve().name))
@@ -290,7 +330,7 @@ class MultiTaskModel(nn.Module, Predictor):
         require(task is None, "This model's tasks have names of their own. Leave task= out.")
         model = cls(BertEncoder.from_files(name, files, chosen_device, precision), tasks)
         model.scores, model.provenance, model.untrained = scores, provenance, untrained
-        saving.read_heads(files, model.heads)
+        saving.read_weights(files, model.encoder, model.heads, model.branches)
         return model
 
     def _set_task(self, name: str, task: Task, seed: int) -> None:
@@ -302,9 +342,11 @@ class MultiTaskModel(nn.Module, Predictor):
         with hardware.seeded(hardware.CPU, seed, zlib.crc32(name.encode())):
             head = task.build(self.encoder).to(self.encoder.device)
         if name in self._tasks:
-            self.heads[list(self._tasks).index(name)] = head
+            position = list(self._tasks).index(name)
+            self.heads[position], self.branches[position] = head, branches.Branch()
         else:
             self.heads.append(head)
+            self.branches.append(branches.Branch())
         self._tasks[name], self.provenance[name] = task, Provenance()
         self.untrained.add(name)
         self.eval()
@@ -337,6 +379,27 @@ class MultiTaskModel(nn.Module, Predictor):
         example_of_row = np.arange(len(items)).repeat([item.spans // spans_in_a_row for item in items])
         return Boundaries(hardware.to_device(example_of_row, self.encoder.device), len(items))
 
-    def _read_distinct(self, sequences: Sequence[Tokens], groups: Sequence[int] | None = None) -> Tensor:
-        distinct, places = deduplicate(sequences, groups or [0] * len(sequences))
-        return self.encoder.read(distinct)[hardware.to_device(np.array(places, int), self.encoder.device)]
+    def _start(self, rows: Sequence[Row]) -> dict[str, tuple[Tensor, Tensor, list[Encoded]]]:
+        """Each task's vectors, outputs and examples."""
+        items = by_task(rows)
+        vectors = self._vectors(rows, items)
+        return {name: (vectors[name], self.apply_head(name, vectors[name], own), own) for name, own in items.items()}
+
+    def _vectors(
+        self, rows: Sequence[Row], items: Mapping[str, Sequence[Encoded]], *, distinct: bool = False
+    ) -> dict[str, Tensor]:
+        uncached = [name for name in items if any(item.vectors is None for item in items[name])]
+        sequences = {name: [tokens for item in items[name] for tokens in item.sequences] for name in uncached}
+        owners = None
+        if distinct or any(len(row) > 1 for row in rows):
+            # In training, only a row's own tasks share a sequence: equal texts in two rows need their own dropout.
+            apart = self.encoder.training and not distinct
+            owners = {
+                n: [at * apart for at, row in enumerate(rows) if n in row for _ in row[n].sequences] for n in uncached
+            }
+        vectors = branches.read(self.encoder, {name: self.branch(name) for name in uncached}, sequences, owners)
+        for name in items.keys() - vectors.keys():
+            vectors[name] = hardware.to_device(
+                np.concatenate([item.vectors for item in items[name]]), self.encoder.device
+            )
+        return {name: vectors[name] for name in items}

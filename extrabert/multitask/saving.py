@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 from torch import nn
 
@@ -10,22 +11,23 @@ from extrabert.errors import InputError, NotFoundError, require
 from extrabert.inference import recipes
 from extrabert.inference.provenance import Provenance
 from extrabert.inference.scores import Scores
+from extrabert.model import BertEncoder
 from extrabert.model.checkpoints.files import CARD_FILE, ENCODER_FILES, EXTRAS_FILE, TASKS_FILE
+from extrabert.multitask.branches import Branch
 from extrabert.storage.folders import TensorSnapshot, write_tensors
 from extrabert.storage.snapshot import DIGESTS_FILE, digest, read_digests, write_json
 from extrabert.tasks import Task
 
 FORMAT_VERSION = 2
 HEADS_FILE = "heads.safetensors"
+_BRANCHES = "branches."
 MODEL_FILES = (*ENCODER_FILES, TASKS_FILE, HEADS_FILE)
 
 Tasks = dict[str, Task]
 Provenances = dict[str, Provenance]
 
 
-def write(
-    folder: Path, tasks: Tasks, scores: Scores | None, provenance: Provenances, untrained: set[str], heads: nn.Module
-) -> None:
+def write(folder: Path, tasks: Tasks, scores: Scores | None, provenance: Provenances, untrained: set[str]) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         "tasks": {name: recipes.to_json(task) for name, task in tasks.items()},
@@ -34,7 +36,10 @@ def write(
         "untrained": sorted(untrained),
     }
     write_json(folder / TASKS_FILE, content)
-    write_tensors(folder / HEADS_FILE, heads.state_dict())
+
+
+def write_weights(folder: Path, heads: nn.Module, branches: nn.Module) -> None:
+    write_tensors(folder / HEADS_FILE, heads.state_dict() | branches.state_dict(prefix=_BRANCHES))
 
 
 def write_card(staging: Path, folder: Path, card: str) -> None:
@@ -66,9 +71,15 @@ def read_tasks(files: TensorSnapshot) -> tuple[Tasks, Scores | None, Provenances
         return tasks, scores, provenance, untrained
 
 
-def read_heads(files: TensorSnapshot, heads: nn.Module) -> None:
+def read_weights(files: TensorSnapshot, encoder: BertEncoder, heads: nn.Module, branches: nn.ModuleList) -> None:
+    stored = files.tensors(HEADS_FILE)
+    layers = {key.removeprefix(_BRANCHES): tensor for key, tensor in stored.items() if key.startswith(_BRANCHES)}
+    for position, branch in enumerate(branches):
+        count = len({key.split(".")[1] for key in layers if key.startswith(f"{position}.")})
+        cast(Branch, branch).grow(encoder, min(count, len(encoder.layers)))
     try:
-        heads.load_state_dict(files.tensors(HEADS_FILE))
+        branches.load_state_dict(layers)
+        heads.load_state_dict({key: tensor for key, tensor in stored.items() if not key.startswith(_BRANCHES)})
     except RuntimeError as error:
         raise InputError(
             f"{files.folder / HEADS_FILE} does not fit the heads that the tasks build. "

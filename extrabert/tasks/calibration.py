@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from extrabert.deferred import functional, torch
 from extrabert.tasks.findings import Finding, Rows
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
 
 
 MIN_EXAMPLES = 30
-_FOLDS, _BINS = 5, 10
+_FOLDS, _BINS, _CUTOFFS = 5, 10, 100
+_ACCURACIES_SHOWN = (0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
 # One number needs few examples, and with thousands of classes each is costly.
 _MAX_OUTPUTS = 2_000_000
 
@@ -50,6 +53,24 @@ def fit_offsets(logits: Tensor, classes: Tensor) -> tuple[float, ...]:
 
     candidates = [(log_shares.max() - log_shares) * part for part in np.linspace(0, 1, 21)]
     return tuple(round(offset, 3) for offset in max(candidates, key=macro_f1).tolist())
+
+
+def fit_cutoffs(confidences: NDArray[Any], are_right: NDArray[np.bool_]) -> tuple[tuple[float, float, float], ...]:
+    """Rising confidences, each with the accuracy and the coverage of the answers from it up. Accuracy rises too."""
+    cutoffs: list[tuple[float, float, float]] = []
+    for cutoff in np.unique(np.quantile(confidences, np.linspace(0, 1, _CUTOFFS, endpoint=False))):
+        answered = are_right[confidences >= cutoff]
+        # The first cutoff to reach an accuracy has had some luck, which one more wrong answer makes up for.
+        accuracy = float(answered.sum() / (len(answered) + 1))
+        if not cutoffs or accuracy > cutoffs[-1][1]:
+            cutoffs.append((float(cutoff), accuracy, len(answered) / len(are_right)))
+    return tuple(cutoffs)
+
+
+def coverage_findings(cutoffs: Sequence[tuple[float, float, float]]) -> list[Finding]:
+    reached = {asked: next((each for each in cutoffs if each[1] >= asked), None) for asked in _ACCURACIES_SHOWN}
+    rows = [(f"{asked:.0%}", f"{each[2]:.0%}", each[0]) for asked, each in reached.items() if each]
+    return [Rows("Coverage against accuracy", ["Accuracy asked for", "Texts answered", "From a confidence of"], rows)]
 
 
 def calibration_error(outputs: Tensor, classes: Tensor) -> float:

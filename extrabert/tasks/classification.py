@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,13 +14,14 @@ from numpy.typing import NDArray
 
 from extrabert.data import Example
 from extrabert.decoding.arrays import on_host, softmax
+from extrabert.decoding.familiarity import Familiarity
 from extrabert.decoding.labels import by_label, likeliest
 from extrabert.deferred import functional, torch
 from extrabert.errors import quote_list, require, require_choice
 from extrabert.tasks import calibration, metrics
 from extrabert.tasks.findings import Answer, Finding, class_findings
 from extrabert.tasks.labelled import LabelledTask, in_order
-from extrabert.tasks.task import Encoded, register_task
+from extrabert.tasks.task import Encoded, register_task, text_vectors
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,6 +39,8 @@ class Classification(LabelledTask):
             a class is rare.
         tuned_offsets: Added to the labels' log probabilities when one is chosen. The probabilities stay as they are.
         tuned_temperature: Divides the outputs before they become probabilities. Training fits it to the dev examples.
+        tuned_cutoffs: Confidences, each with the accuracy and the share of the dev answers from there up.
+        familiar_texts: Where the training texts' vectors lie, encoded. A text far from there gets a low confidence.
 
     >>> eb.Classification(["no", "yes"]).score(["yes", "yes"], labels=["yes", "no"])["accuracy"]
     0.5
@@ -47,6 +52,8 @@ class Classification(LabelledTask):
     favour_rare: bool | None = None
     tuned_offsets: Sequence[float] | None = None
     tuned_temperature: float = 1.0
+    tuned_cutoffs: Sequence[tuple[float, float, float]] | None = field(default=None, repr=False)
+    familiar_texts: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,7 +79,8 @@ class Classification(LabelledTask):
         return cls(**{"labels": in_order(found), **options})
 
     def fit(self, examples: Sequence[Example]) -> Self:
-        return replace(super().fit(examples), tuned_temperature=1.0, tuned_offsets=None)
+        task = super().fit(examples)
+        return replace(task, tuned_temperature=1.0, tuned_offsets=None, tuned_cutoffs=None, familiar_texts=None)
 
     def target(self, label: Any) -> int:
         return self.index(label)
@@ -99,7 +107,14 @@ class Classification(LabelledTask):
         return super().headline(scores) if self.metric is None else scores[self.metric]
 
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
-        return on_host(self.served(outputs))[np.arange(len(outputs)), self._merits(outputs).argmax(1)].tolist()
+        probabilities = self._probability_of_answers(outputs)
+        if self.needs_vectors and encoded and encoded[0].vectors is not None:
+            probabilities = probabilities * self._familiarity(text_vectors(encoded))
+        return probabilities.tolist()
+
+    @property
+    def needs_vectors(self) -> bool:
+        return self.familiar_texts is not None
 
     def served(self, outputs: Tensor) -> Tensor:
         return softmax(outputs / self.tuned_temperature)
@@ -109,14 +124,35 @@ class Classification(LabelledTask):
             return self
         temperature = calibration.fit_temperature(outputs, classes)
         offsets = calibration.fit_offsets(outputs / temperature, classes) if self.favour_rare else None
-        return replace(self, tuned_temperature=temperature, tuned_offsets=offsets)
+        task = replace(self, tuned_temperature=temperature, tuned_offsets=offsets)
+        are_right = task._merits(outputs).argmax(1) == on_host(classes)
+        return replace(task, tuned_cutoffs=calibration.fit_cutoffs(task._probability_of_answers(outputs), are_right))
+
+    def cutoff(self, accuracy: float) -> float:
+        """The lowest confidence from which dev answers were at least this often right."""
+        require(
+            isinstance(accuracy, int | float) and 0 < accuracy <= 1,
+            f"accuracy is a share such as 0.95, not {accuracy!r}.",
+        )
+        cutoffs = self.tuned_cutoffs or ()
+        require(
+            cutoffs, f"no dev data supports an accuracy. Train it with {calibration.MIN_EXAMPLES} dev examples or more."
+        )
+        best = math.floor(1000 * cutoffs[-1][1]) / 1000
+        require(accuracy <= cutoffs[-1][1], f"its dev data supports an accuracy of at most {best}. Ask for less.")
+        return next(confidence for confidence, reached, _ in cutoffs if reached >= accuracy)
 
     def serving_notes(self) -> dict[str, Any]:
         return super().serving_notes() | ({"offsets": list(self.tuned_offsets)} if self.tuned_offsets else {})
 
     def calibration_findings(self, outputs: Tensor, labels: Sequence[Any]) -> list[Finding]:
         classes = self._classes_to_calibrate(outputs, labels)
-        return [] if classes is None else calibration.calibration_findings(outputs, classes)
+        if classes is None:
+            return []
+        return [
+            *calibration.coverage_findings(self.tuned_cutoffs or ()),
+            *calibration.calibration_findings(outputs, classes),
+        ]
 
     def describe(self) -> str:
         return f"classification into {len(self.labels):,} labels: {quote_list(self.labels, 100)}"
@@ -131,6 +167,13 @@ class Classification(LabelledTask):
         in_training = Counter(self.labels[self.target(example.label)] for example in train)
         true = [self.labels[self.target(example.label)] for example in dev]
         return class_findings(self.labels, in_training, dev, true, answers)
+
+    @cached_property
+    def _familiarity(self) -> Familiarity:
+        return Familiarity.from_text(self.familiar_texts or "")
+
+    def _probability_of_answers(self, outputs: Tensor) -> NDArray[Any]:
+        return on_host(self.served(outputs))[np.arange(len(outputs)), self._merits(outputs).argmax(1)]
 
     def _merits(self, outputs: Tensor) -> NDArray[Any]:
         logits = on_host(outputs)

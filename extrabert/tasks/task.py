@@ -73,6 +73,23 @@ def target_of(task: Task, example: Example) -> ArrayLike:
     return example.probabilities if isinstance(example, SoftExample) else task.target(example.label)
 
 
+def holding_vectors(encoded: Sequence[Encoded], vectors: NDArray[np.float32]) -> list[Encoded]:
+    """Give each example its own rows."""
+    held, start = [], 0
+    for item in encoded:
+        held.append(
+            Encoded(item.sequences, item.targets, item.count, item.context, vectors[start : start + item.spans])
+        )
+        start += item.spans
+    return held
+
+
+def text_vectors(encoded: Sequence[Encoded]) -> NDArray[np.float32]:
+    """One for each example that holds its vectors: their mean, for a long text or a siamese pair."""
+    rows: list[Any] = [item.vectors for item in encoded]
+    return np.array([own[0] if len(own) == 1 else own.mean(0) for own in rows])
+
+
 def outputs_by_example(outputs: Tensor, encoded: Sequence[Encoded]) -> list[NDArray[Any]]:
     """Split a head's outputs, on the host: one row for each example, or one for each span that it reads."""
     if len(encoded) == 1:
@@ -236,6 +253,11 @@ class Task(Detectable, Reportable, Exportable, ABC):
     def confidence(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Sequence[float | None]:
         """Each answer's probability, for a kind that has one."""
         return [None] * len(encoded)
+
+    @property
+    def needs_vectors(self) -> bool:
+        """Whether `confidence` reads each example's `vectors`."""
+        return False
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Any]) -> Self:
         """Return a copy with values, such as a threshold, fitted to the trained head's outputs on dev."""

@@ -1,6 +1,6 @@
 """Frozen weights give the same result each time, so a run computes it once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +21,11 @@ def with_cached_vectors(model: MultiTaskModel, rows: Sequence[Row], order: NDArr
     """For a frozen encoder: the rows with their vectors, unless those would fill the memory."""
     size = 4 * model.encoder.width * sum(item.spans for row in rows for item in row.values())
     return FeatureCache(rows, order, partial(add_vectors, model)) if size <= MAX_CACHE_BYTES else rows
+
+
+def trains_only_heads(model: MultiTaskModel, tasks: Iterable[str]) -> bool:
+    own_weights = (weight for name in tasks for weight in model.branch(name).parameters())
+    return model.encoder.frozen and not any(weight.requires_grad for weight in own_weights)
 
 
 def layer_cache_fits(encoder: BertEncoder, tokens: int) -> bool:
@@ -52,8 +57,8 @@ def with_cached_layers(
 def add_vectors(model: MultiTaskModel, block: Sequence[Row]) -> list[Row]:
     """Each process computes its share, and all get the same vectors. All must ask alike."""
     count = distributed.world_size()
-    mine = [item for row in block[distributed.rank() :: count] for item in row.values()]
-    shares = list(map(iter, distributed.all_gather([item.vectors for item in model.with_vectors(mine)])))
+    mine = model.with_vectors(block[distributed.rank() :: count])
+    shares = list(map(iter, distributed.all_gather([item.vectors for row in mine for item in row.values()])))
     return [
         {name: replace(item, vectors=next(shares[at % count])) for name, item in row.items()}
         for at, row in enumerate(block)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 
+from torch import nn
+
 from extrabert import distributed
 from extrabert.errors import DivergedError, require
 from extrabert.gradients import Strategy
@@ -16,6 +18,7 @@ from extrabert.reporting.report import Evaluation, Losses, Report
 from extrabert.training.callbacks import Callback, Entry
 from extrabert.training.checkpoints import Checkpoints, Identity, differences, state_of
 from extrabert.training.evaluation import BestWeights, DevResult, DevSets, task_report
+from extrabert.training.feature_cache import trains_only_heads
 from extrabert.training.optimizer import BatchNormSync, Optimizer
 from extrabert.training.sampler import Sampler
 from extrabert.training.schedule import Schedule
@@ -54,7 +57,11 @@ class TrainingLoop:
         self.step_log = StepLog()
         self.interrupts = Interrupts(hold=checkpoints is not None)
         self.report = Report()
-        self.learning_modules = [*map(model.head, tasks)] if model.encoder.frozen else [model.encoder, *model.heads]
+        self.learning_modules: list[nn.Module] = (
+            [*map(model.head, tasks)] if model.encoder.frozen else [model.encoder, *model.heads]
+        )
+        self.only_heads_learn = trains_only_heads(model, tasks)
+        self.learning_modules.extend([] if self.only_heads_learn else map(model.branch, tasks))
         self.has_updated = False
         self.on_first_update: Callable[[], None] = lambda: None
         self.evaluation_due = self.finished = False
@@ -88,7 +95,7 @@ class TrainingLoop:
                 distributed.broadcast(tensor)
             if self.checkpoints:
                 self.checkpoints.save(self.identity)  # Finds an unwritable folder now, and not after an epoch.
-        if self.model.encoder.frozen:
+        if self.only_heads_learn:
             self.dev_sets.cache_features()
 
     def train(self) -> Report:

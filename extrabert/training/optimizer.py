@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from extrabert import distributed
 from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
+from extrabert.training.feature_cache import trains_only_heads
 from extrabert.training.settings import Settings
 
 _FIRST_LOSS_SCALE = 2.0**14
@@ -94,12 +95,14 @@ def peak_rates(model: MultiTaskModel, settings: Settings) -> dict[nn.Parameter, 
     encoder = model.encoder
     encoder_rate = settings.learning_rate or default_learning_rate(encoder.width)
     usual_head_rate = max(encoder_rate, min(10 * encoder_rate, 1.5e-3))
-    if encoder.frozen:
-        usual_head_rate = settings.learning_rate or 1e-3
-    rates = dict.fromkeys(model.heads.parameters(), settings.head_learning_rate or usual_head_rate)
+    rates: dict[nn.Parameter, float] = {}
+    for name in model.tasks:
+        usual = settings.learning_rate or 1e-3 if trains_only_heads(model, [name]) else usual_head_rate
+        rates |= dict.fromkeys(model.head(name).parameters(), settings.head_learning_rate or usual)
     rates |= dict.fromkeys(encoder.parameters(), encoder_rate)
-    for depth, module in enumerate([*reversed(encoder.layers), encoder.embeddings]):
-        rates |= dict.fromkeys(module.parameters(), encoder_rate * settings.layer_decay**depth)
+    for stack in [[encoder.embeddings, *encoder.layers], *(list(model.branch(name)) for name in model.tasks)]:
+        for depth, module in enumerate(reversed(stack)):
+            rates |= dict.fromkeys(module.parameters(), encoder_rate * settings.layer_decay**depth)
     return rates
 
 

@@ -22,7 +22,7 @@ from extrabert.reporting.report import Report
 from extrabert.storage.folders import reserved
 from extrabert.training.callbacks import Callback, ProgressBar
 from extrabert.training.checkpoints import Checkpoints, identify
-from extrabert.training.feature_cache import with_cached_layers, with_cached_vectors
+from extrabert.training.feature_cache import trains_only_heads, with_cached_layers, with_cached_vectors
 from extrabert.training.loop import TrainingLoop
 from extrabert.training.run_data import RunData
 from extrabert.training.sampler import samplers_for
@@ -90,7 +90,7 @@ class MultiTaskTrainer:
         # For `eb.train`, which has prepared the data already, and may have the frozen layers' output cached.
         model, settings, tasks = self.model, self.settings, data.tasks
         require(
-            model.encoder.precision != "int8" or model.encoder.frozen,
+            model.encoder.precision != "int8" or trains_only_heads(model, tasks),
             "int8 cannot train the encoder. Freeze it, or use precision='auto'.",
         )
         for name, task_data in tasks.items():
@@ -99,8 +99,9 @@ class MultiTaskTrainer:
         self.strategy.require_tasks(list(tasks))
         began_apart = resume and checkpoints is not None and checkpoints.draws_tasks_apart()
         samplers = samplers_for(tasks, settings.seed, share_rows=self.share_rows and not began_apart)
+        cached_layers = min(cached_layers, *(model.branch(name).depth(model.encoder) for name in tasks))
         for sampler in samplers.values():
-            if model.encoder.frozen:
+            if trains_only_heads(model, tasks):
                 sampler.cache(partial(with_cached_vectors, model))
             elif cached_layers:
                 sampler.cache(partial(with_cached_layers, model.encoder, cached_layers))

@@ -24,7 +24,7 @@ def validate_task(model: MultiTaskModel, name: str, data: TaskData) -> None:
     item = task.augment(data.encoded_train[0], np.random.default_rng(0))
     if not item.count:
         return
-    set_mode([model.encoder, model.head(name)], training=False)
+    set_mode([model.encoder, *model.modules_of([name])], training=False)
     with hardware.seeded(model.encoder.device, 0):
         with torch.no_grad():
             once, twice = (model([{name: item}] * copies)[name] for copies in (1, 2))

@@ -22,7 +22,7 @@ from extrabert.training.feature_cache import add_vectors
 from extrabert.training.task_data import TaskData
 
 # Past this, fitting would take longer than the fine-tuning that it is to shorten.
-_MAX_ROWS_TIMES_OUTPUTS = 20_000_000
+MAX_ROWS_TIMES_OUTPUTS = 20_000_000
 _FIRST_BLOCK, _BLOCK = 128, 2048
 
 Indices = NDArray[np.int64]
@@ -64,7 +64,7 @@ def read_features(
 ) -> dict[str, Features]:
     """A text is read once for all its tasks. `on_speed` soon gets the seconds for a token, and their number."""
     train = {name: _sample(data, max_tokens) for name, data in tasks.items()}
-    set_mode([model.encoder, *map(model.head, tasks)], training=False)
+    set_mode([model.encoder, *model.modules_of(tasks)], training=False)
     groups = rows_by_group({name: [*train[name], *data.encoded_dev] for name, data in tasks.items()})
     items: dict[str, list[Encoded]] = {}
     for rows in groups:
@@ -112,7 +112,7 @@ def fit_probe(task: Task, features: Features, width: int, folds: Sequence[Fold] 
 def _sample(data: TaskData, max_tokens: float) -> list[Encoded]:
     """All training examples, or as many as the limits allow, in their order."""
     items = data.encoded_train
-    order = np.random.default_rng(0).permutation(len(items))[: _MAX_ROWS_TIMES_OUTPUTS // data.task.outputs].tolist()
+    order = np.random.default_rng(0).permutation(len(items))[: MAX_ROWS_TIMES_OUTPUTS // data.task.outputs].tolist()
     count = sum(1 for _ in takewhile(lambda tokens: tokens <= max_tokens, accumulate(items[at].length for at in order)))
     return [items[at] for at in sorted(order[: max(1, count)])]
 

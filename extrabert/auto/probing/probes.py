@@ -88,7 +88,8 @@ class Probes:
     def _fit(self, names: Sequence[str]) -> None:
         given, tasks = self._given, {name: self.data.tasks[name] for name in names}
         is_short = given.budget.minutes or (given.budget.max_steps or math.inf) * given.batch_size < len(self.lengths)
-        max_tokens = _MAX_TOKENS_BEFORE_A_SHORT_RUN if is_short else math.inf if given.frozen else _MAX_TOKENS
+        needs_all = given.frozen or self._plan.folds
+        max_tokens = _MAX_TOKENS_BEFORE_A_SHORT_RUN if is_short else math.inf if needs_all else _MAX_TOKENS
         for name, features in read_features(self._model, tasks, max_tokens, self._announce_time).items():
             probe = fit_probe(tasks[name].task, features, self._model.encoder.width, self.folds(name))
             self.by_task[name] = probe
@@ -110,7 +111,9 @@ class Probes:
             self.by_task[name], self.results[name] = joint_probe, joint_result
 
     def _replace_task(self, name: str, task: Task) -> None:
+        own_layers = self._model.own_layers[name]
         self._model.replace_task(name, task, seed=self._given.checked.seed)
+        self._model.give_own_layers(name, own_layers)
         self._prepare_data()
 
     def _announce_time(self, seconds_a_token: float, tokens: int) -> None:

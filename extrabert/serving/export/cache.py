@@ -64,7 +64,11 @@ def _key(model: Model, tasks: Sequence[str], precision: str) -> str:
     encoder = model.encoder
     settings = [__version__, onnx_export.describe(model, tasks, precision), encoder.config.to_json()]
     key = hashlib.sha256(json.dumps([*settings, encoder.tokenizer.backend.to_str()]).encode())
-    arrays = [t.float().numpy() for part in [encoder, *map(model.head, tasks)] for t in part.state_dict().values()]
+    arrays = [
+        t.float().numpy()
+        for part in [encoder, *map(model.head, tasks), *map(model.branch, tasks)]
+        for t in part.state_dict().values()
+    ]
     for array in [*arrays, *(encoder.sentence_vectors.weights.values() if encoder.sentence_vectors else ())]:
         key.update(array.ravel())
     return key.hexdigest()[:32]

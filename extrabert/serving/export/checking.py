@@ -34,8 +34,10 @@ def check(model: Model, exported: ExportedModel) -> float:
     tokenizer = model.encoder.tokenizer
     texts = tokenizer.encode([*PROBES, (PROBES[0], PROBES[3])], read_all=True)
     every_token = [tokens.reading(range(len(tokens))) for tokens in texts]
+    encoders = {top: model.encoder_of(top) if top else model.encoder for top in [None, *exported.encoder.branches]}
     of_encoder = max(
-        _difference(exported.encoder.span_vectors(batch), model.encoder.read(batch))
+        _difference(exported.encoder.span_vectors(batch, [top]), encoder.read(batch))
+        for top, encoder in encoders.items()
         for batch in (texts[3:4], every_token)
     )
     require_close({"the encoder": of_encoder}, _TOLERANCES[exported.encoder.precision])

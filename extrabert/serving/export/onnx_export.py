@@ -1,12 +1,14 @@
 """Write the folder that `ExportedModel` loads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from extrabert.model import BertEncoder
 from extrabert.serving.export import int8, packed_graph, standalone
 from extrabert.serving.export.checking import check
 from extrabert.serving.export.source import Model
@@ -48,13 +50,26 @@ def write_for_runtime(model: Model, tasks: Sequence[str], precision: str, folder
         packed_graph.write_head(model, name, folder / manifest.head_file(position))
     if any(model.task(name).head.pooling == "pooler" for name in tasks):
         packed_graph.write_pooler(encoder, folder / manifest.POOLER_FILE)
-    network = int8.quantised(encoder) if precision == "int8" else encoder
-    packed_graph.write_encoder(network, folder / manifest.ENCODER_FILE)
+    _write_layers(model, tasks, content["forks"], precision, folder)
     (folder / manifest.TOKENIZER_FILE).write_text(encoder.tokenizer.backend.to_str(), encoding="utf-8")
     if encoder.sentence_vectors:
         np.savez(folder / manifest.VECTOR_WEIGHTS_FILE, allow_pickle=False, **encoder.sentence_vectors.weights)
     content["files"] = {path.name: digest(path) for path in sorted(folder.iterdir())}
     write_json(folder / manifest.MANIFEST_FILE, content)
+
+
+def _write_layers(model: Model, tasks: Sequence[str], forks: Mapping[str, int], precision: str, folder: Path) -> None:
+    """The shared layers are cut at each fork, so that a request runs only those that its tasks need."""
+
+    def in_precision(encoder: BertEncoder) -> BertEncoder:
+        return int8.quantised(encoder) if precision == "int8" else encoder
+
+    shared = in_precision(model.encoder)
+    for start, stop in pairwise([None, *sorted(set(forks.values())), None]):
+        packed_graph.write_encoder(shared, folder / manifest.trunk_file(start), start, stop)
+    for name, depth in forks.items():
+        path = folder / manifest.branch_file(tasks.index(name))
+        packed_graph.write_encoder(in_precision(model.encoder_of(name)), path, depth, None)
 
 
 def describe(model: Model, tasks: Sequence[str], precision: str) -> dict[str, Any]:
@@ -67,6 +82,7 @@ def describe(model: Model, tasks: Sequence[str], precision: str) -> dict[str, An
         "tasks": {name: manifest.task_to_json(model.task(name)) for name in tasks},
         "provenance": {name: model.provenance[name].to_json() for name in tasks},
         "scores": asdict(model.summarise(scores)) if scores else None,
+        "forks": {name: len(encoder.layers) - own for name in tasks if (own := len(model.branch(name)))},
         "width": encoder.width,
         "max_length": encoder.tokenizer.max_length,
         "tokenizer_settings": {"mask_token": encoder.tokenizer.settings.get("mask_token")},

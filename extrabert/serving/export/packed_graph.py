@@ -1,5 +1,6 @@
 """The encoder and the heads as the functions that extrabert's runtime calls."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,15 +18,18 @@ from extrabert.serving.export.tracing import Sample, write_graph
 
 
 class _Encoder(nn.Module):
-    """The encoder's own layers on packed tokens. Only attention sees padding: a row of slots for each sequence."""
+    """The encoder's own layers on packed tokens. Only attention sees padding: a row of slots for each sequence.
 
-    def __init__(self, encoder: BertEncoder) -> None:
+    It starts from the tokens' ids or, above a fork, from their states. It stops at a fork or at the top.
+    """
+
+    def __init__(self, encoder: BertEncoder, start: int | None, stop: int | None) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.start, self.stop = encoder, start, stop
 
     def forward(
         self,
-        ids: Tensor,
+        tokens: Tensor,
         segments: Tensor,
         positions: Tensor,
         lengths: Tensor,
@@ -35,8 +39,9 @@ class _Encoder(nn.Module):
     ) -> Tensor:
         attention = partial(_attention, lengths, token_of_slot, slot_of_token)
         unused = output_tokens, output_tokens, 0  # The runtime pools, so the graph needs no spans.
-        batch = PackedBatch(ids, segments, positions, attention, output_tokens, *unused, token_of_slot.shape[1])
-        *_, rows = self.encoder.hidden_states(batch, only_outputs=True)
+        batch = PackedBatch(tokens, segments, positions, attention, output_tokens, *unused, token_of_slot.shape[1])
+        batch = batch if self.start is None else replace(batch, start=(self.start, tokens))
+        *_, rows = self.encoder.hidden_states(batch, self.stop, only_outputs=self.stop is None)
         return rows
 
 
@@ -49,9 +54,9 @@ class _HeadWithBoundaries(nn.Module):
         return self.head(vectors, Boundaries(example_of_row, examples.shape[0]))
 
 
-def write_encoder(encoder: BertEncoder, path: Path) -> None:
+def write_encoder(encoder: BertEncoder, path: Path, start: int | None, stop: int | None) -> None:
     inputs = {
-        "ids": _indices(tokens=11),
+        "tokens": _indices(tokens=11) if start is None else (torch.zeros(11, encoder.width), ["tokens"]),
         "segments": _indices(tokens=11),
         "positions": _indices(tokens=11),
         "lengths": (torch.ones(3, dtype=torch.int32), ["sequences"]),
@@ -59,7 +64,7 @@ def write_encoder(encoder: BertEncoder, path: Path) -> None:
         "slot_of_token": _indices(tokens=11),
         "output_tokens": _indices(rows=7),
     }
-    write_graph(_Encoder(encoder).eval(), inputs, ["rows"], path)
+    write_graph(_Encoder(encoder, start, stop).eval(), inputs, ["rows"], path)
 
 
 def write_pooler(encoder: BertEncoder, path: Path) -> None:

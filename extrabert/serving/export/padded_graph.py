@@ -1,6 +1,7 @@
 """The whole model as one function of padded batches, which is the form that other runtimes expect."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -28,11 +29,15 @@ class Graph(nn.Module):
         attention, positions = partial(_padded_attention, attention_mask), torch.arange(length).repeat(texts)
         unused = rows, rows, 0  # The graph pools by itself, so it needs no spans.
         batch = PackedBatch(input_ids.flatten(), token_type_ids.flatten(), positions, attention, rows, *unused, length)
-        *_, hidden = encoder.hidden_states(batch, only_outputs=only_first)
-        hidden = hidden.unflatten(0, (texts, 1 if only_first else length))
+        states = list(encoder.hidden_states(batch, only_outputs=only_first))
 
         outputs = []
         for name, task in self.tasks.items():
+            hidden, fork = states[-1], len(encoder.layers) - len(self.model.branch(name))
+            if fork < len(encoder.layers):
+                above = replace(batch, start=(fork, states[fork]))
+                *_, hidden = self.model.encoder_of(name).hidden_states(above, only_outputs=only_first)
+            hidden = hidden.unflatten(0, (texts, 1 if only_first else length))
             if task.reads == "tokens":
                 vectors = hidden.flatten(0, 1)
             elif task.reads == "masks":

@@ -40,7 +40,11 @@ class Routes:
     async def predict_all(self, request: PredictAllRequest) -> Response:
         """Each task's prediction and confidence, from one pass of the encoder."""
         inputs, is_batch, tasks = self._inputs_and_tasks(request.inputs, request.tasks)
+        cutoffs = {} if request.accuracy is None else self._model.cutoffs(tasks, request.accuracy)
         answers = await self._answer(tasks, inputs, work.answers, request.truncate)
+        for name, cutoff in cutoffs.items():
+            for unsure in (answer[name] for answer in answers if answer[name]["confidence"] < cutoff):
+                unsure["prediction"] = None
         return as_json(answers if is_batch else answers[0])
 
     async def rerank(self, request: RerankRequest) -> Response:

@@ -21,6 +21,7 @@ class PredictRequest(_Inputs):
 
 class PredictAllRequest(_Inputs):
     tasks: list[str] | None = Field(None, min_length=1, description="By default, all that take such inputs.")
+    accuracy: float | None = Field(None, description="A class is null unless it is sure enough to be right so often.")
 
 
 class RerankRequest(_Truncating):

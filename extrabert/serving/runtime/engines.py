@@ -51,7 +51,8 @@ def on_onnx_runtime(path: Path, threads: int | None = None) -> Graph:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     outputs = [output.name for output in session.get_outputs()]
-    return lambda inputs: session.run(outputs, inputs)[0]
+    names = [each.name for each in session.get_inputs()]
+    return lambda inputs: session.run(outputs, {name: inputs[name] for name in names})[0]
 
 
 def _on_openvino(path: Path, precision: str) -> tuple[Graph, str]:
@@ -65,9 +66,11 @@ def _on_openvino(path: Path, precision: str) -> tuple[Graph, str]:
     compiled = openvino.Core().compile_model(path, "CPU", settings)
     request, lock = compiled.create_infer_request(), threading.Lock()
 
+    names = [each.any_name for each in compiled.inputs]
+
     def run(inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         with lock:
-            return request.infer(inputs, share_inputs=True)[0]
+            return request.infer({name: inputs[name] for name in names}, share_inputs=True)[0]
 
     chosen = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     return run, "int8" if precision == "int8" else chosen if chosen == "bf16" else chosen.replace("f", "fp")

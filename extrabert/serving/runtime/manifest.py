@@ -21,6 +21,15 @@ def head_file(position: int) -> str:
     return f"export_head_{position}.onnx"
 
 
+def trunk_file(depth: int | None) -> str:
+    """The shared layers from a fork, or from the embeddings, up to the next fork."""
+    return ENCODER_FILE if depth is None else f"export_encoder_above_{depth}.onnx"
+
+
+def branch_file(position: int) -> str:
+    return f"export_branch_{position}.onnx"
+
+
 def is_only_an_export(folder: str | Path) -> bool:
     """Where a folder has a saved model too, that may be the newer one."""
     path = Path(folder).expanduser()

@@ -23,6 +23,7 @@ from extrabert.storage.atomic import committed, read_together
 from extrabert.storage.snapshot import Snapshot, digest
 from extrabert.tasks import Encoded
 from extrabert.tasks.rows import Row, by_task
+from extrabert.tasks.task import holding_vectors
 from extrabert.tokenization import Tokenizer
 from extrabert.tokenization.batching import batch_by_tokens, deduplicate
 
@@ -104,15 +105,20 @@ class ExportedModel(Predictor):
     def _map_batch(self, rows: Sequence[Row], finish: Finish) -> list[dict[str, Any]]:
         items = by_task(rows)
         sequences = [tokens for own in items.values() for item in own for tokens in item.sequences]
+        top_of = {name: name if name in self.encoder.branches else None for name in items}
+        tops, width = list(dict.fromkeys(top_of.values())), self.encoder.width
         if len(sequences) == 1:
-            vectors = self.encoder.span_vectors(sequences)
+            every_vector = self.encoder.span_vectors(sequences, tops)
         else:
             distinct, places = deduplicate(sequences, [0] * len(sequences))
-            vectors = self.encoder.span_vectors(distinct)[places]
+            every_vector = self.encoder.span_vectors(distinct, tops)[places]
         finished, start = {}, 0
         for name, own in items.items():
             task, stop = self._tasks[name], start + sum([item.spans for item in own])
-            outputs = self.apply_head(name, vectors[start:stop], own)
+            column = width * tops.index(top_of[name])
+            vectors = every_vector[start:stop, column : column + width]
+            outputs = self.apply_head(name, vectors, own)
+            own = holding_vectors(own, vectors) if task.needs_vectors else own
             # A user's own kind is written for tensors.
             results = finish(task, outputs if is_built_in(type(task)) else torch.from_numpy(outputs), own)
             require(len(results) == len(own), "A task's decode must return one answer for each example.")
@@ -135,6 +141,14 @@ def _encoder(stored: Mapping[str, Any], files: Mapping[str, Path], backend: str,
     if stored["sentence_vectors"]:
         with np.load(files[manifest.VECTOR_WEIGHTS_FILE], allow_pickle=False) as weights:
             sentence_vectors = SentenceVectors(**stored["sentence_vectors"], weights=dict(weights))
-    graph, precision = engines.load_encoder(files[manifest.ENCODER_FILE], backend, precision)
+    forks, trunk, branches = stored["forks"], {}, {}
+    for depth in [None, *sorted(set(forks.values()))]:
+        trunk[depth], chosen = engines.load_encoder(files[manifest.trunk_file(depth)], backend, precision)
+    for position, name in enumerate(stored["tasks"]):
+        if name in forks:
+            branches[name] = (
+                forks[name],
+                engines.load_encoder(files[manifest.branch_file(position)], backend, precision)[0],
+            )
     learnt_rows = LearntRows.from_json(stored["learnt_rows"])
-    return EngineEncoder(graph, backend, precision, stored["width"], tokenizer, sentence_vectors, learnt_rows)
+    return EngineEncoder(trunk, branches, backend, chosen, stored["width"], tokenizer, sentence_vectors, learnt_rows)
