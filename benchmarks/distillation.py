@@ -43,9 +43,11 @@ def main():
     parser.add_argument(
         "--few", action="store_true", help=f"keep {FEW} labelled rows of each task, also for the teacher"
     )
+    parser.add_argument("--rows", type=int, help="cut each task's training set to this size")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     data, name, unlabelled = SETS[options.set](), options.set + "-few" * options.few, []
+    data = {task: replace(part, train=part.train[: options.rows]) for task, part in data.items()}
     if options.few:
         unlabelled = [example.input for part in data.values() for example in part.train[FEW:]]
         data = {task: replace(part, train=part.train[:FEW]) for task, part in data.items()}

@@ -106,7 +106,7 @@ def write_graphs(model, sample, folder, output="logits", **options):
         fused,
         rounded,
         per_channel=True,
-        reduce_range=not torch.cpu._is_vnni_supported(),
+        reduce_range=not torch.cpu.get_capabilities().get("avx512_vnni"),
         op_types_to_quantize=["MatMul", "Attention"],
         extra_options={"DefaultTensorType": graphs.TensorProto.FLOAT},
     )

@@ -49,7 +49,7 @@ def few_shots(options):
             encoder = model.encoder.name
             ways = {f"extrabert, {encoder}": (clock() - start, model.predict("x", test))}
             if options.encoder:
-                start, answers = clock(), logistic_regression(encoder, train, test, C=100)
+                start, answers = clock(), logistic_regression(encoder, train, test, alpha=0.01)
                 ways["logistic regression, with its predicting"] = clock() - start, answers
             if options.setfit:
                 ways["SetFit"] = set_fit(encoder, train, test)
@@ -65,7 +65,7 @@ def rare_class(options):
     for emotion in ("remorse", "surprise", "sadness"):
         train, test = ([replace(e, label=emotion in e.label) for e in parts[part]] for part in ("train", "test"))
         f1 = eb.train({"x": train}, encoder, progress=False).evaluate("x", test)["f1"]
-        peers = (logistic_regression(encoder, train, test, C=c, class_weight="balanced") for c in (0.1, 1, 10))
+        peers = (logistic_regression(encoder, train, test, alpha=a, class_weight="balanced") for a in (0.1, 1, 10))
         best = max(f1_score(labels(test), answers) for answers in peers)
         print(f"| {emotion} | {sum(labels(train)) / len(train):.1%} | {f1:.3f} | {best:.3f} |", flush=True)
 

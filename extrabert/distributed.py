@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
 from extrabert.errors import ExtrabertError
-
-Value = TypeVar("Value")
 
 _writes = {"round": 0, "count": 0}
 
@@ -73,7 +71,7 @@ def all_reduce_max(values: Sequence[float]) -> list[float]:
     return tensor.tolist()
 
 
-def all_gather(value: Value) -> list[Value]:
+def all_gather[Value](value: Value) -> list[Value]:
     values = [value] * world_size()
     if world_size() > 1:
         with _reporting_lost_peers():

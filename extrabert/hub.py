@@ -5,6 +5,8 @@ from pathlib import Path
 
 from extrabert.errors import NotFoundError
 
+_SECONDS_IN_A_DAY = 86_400
+
 
 def is_repository_name(name: str) -> bool:
     return re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) is not None
@@ -19,8 +21,10 @@ def network_error() -> type[Exception]:
 
 def download(name: str, patterns: list[str], *, revision: str | None = None, kind: str = "model") -> Path:
     """Return a cached folder with the repository's files that match `patterns`. Offline, the cache alone serves."""
-    from huggingface_hub import errors, snapshot_download  # Slow to import, and local files do not need it.
+    from huggingface_hub import constants, errors, snapshot_download  # Slow to import, and local files do not need it.
 
+    # People set a huge timeout to mean none, and the hub's HTTP library overflows on one of over 24 days.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _SECONDS_IN_A_DAY)
     try:
         return Path(snapshot_download(name, repo_type=kind, revision=revision, allow_patterns=patterns))
     except errors.RevisionNotFoundError as error:

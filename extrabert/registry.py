@@ -1,15 +1,11 @@
 """Names for classes, so that a saved file can say which class it means without importing anything."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Generic, TypeVar
 
 from extrabert.errors import quote_list, require
 
-Base = TypeVar("Base")
-Registered = TypeVar("Registered", bound=type)
 
-
-class Registry(Mapping[str, type[Base]], Generic[Base]):
+class Registry[Base](Mapping[str, type[Base]]):
     """The registered subclasses of `base`, by name. `kind` is the word in `@eb.register_<kind>`.
 
     A user's class may take a built-in name, so that a new built-in class never breaks their program.
@@ -30,7 +26,7 @@ class Registry(Mapping[str, type[Base]], Generic[Base]):
     def __len__(self) -> int:
         return len(self.built_in | self.custom)
 
-    def register(self, name: str) -> Callable[[Registered], Registered]:
+    def register[Registered: type](self, name: str) -> Callable[[Registered], Registered]:
         """Return a class decorator that registers the class under `name`."""
         require(isinstance(name, str), f'Give the {self.kind} a name: @eb.register_{self.kind}("name").')
 

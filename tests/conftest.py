@@ -10,6 +10,9 @@ from extrabert.model.checkpoints.files import find_checkpoint
 from tests.support import VOCABULARY, three_tasks
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -84,6 +84,7 @@ def hub(tmp_path):
             own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "NO_PROXY": "*"}
             others = {name: value for name, value in os.environ.items() if not re.match("HF_|HUGGING", name)}
             settings = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": str(int(offline))}
+            settings["HF_HUB_ETAG_TIMEOUT"] = "1500000000"  # As people write "never".
             return run_python(code, *names, env=others | own | settings).splitlines()
 
         server.find = find

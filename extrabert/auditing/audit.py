@@ -48,8 +48,8 @@ def audit(
 
     Each row is judged by a model that was trained on the other rows. Equal texts with different labels are listed too.
 
-    >>> mistake = eb.data.Example("A lovely film.", label="negative")
-    >>> len(reviews) in [row.index for row in eb.audit({"sentiment": [*reviews, mistake]}, encoder)["sentiment"]]
+    >>> rows = [eb.data.Example("A lovely film.", label="negative"), *reviews.train]
+    >>> 0 in [row.index for row in eb.audit({"sentiment": rows}, encoder)["sentiment"]]
     True
     """
     require(is_table(data) or text is label is None, "text= and label= name the columns of one table. Leave them out.")

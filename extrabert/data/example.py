@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
-from typing import Any, TypeVar
+from typing import Any
 
 from extrabert.errors import InputError, quoted
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +106,7 @@ def as_examples(inputs: Iterable[Input], *, words: bool = False) -> Iterator[Exa
         yield example
 
 
-def chunked(items: Iterable[Item], size: int = 8192) -> Iterator[list[Item]]:
+def chunked[Item](items: Iterable[Item], size: int = 8192) -> Iterator[list[Item]]:
     """Take a long input a piece at a time, so that memory does not grow with it."""
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):

@@ -1,6 +1,7 @@
 """How like the training texts a text is, by its vector's cosine with the nearest of their clusters."""
 
 import base64
+import io
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,45 +17,72 @@ _UNUSUAL = 0.03
 
 
 @dataclass(frozen=True)
-class Familiarity:
-    """Each centre is the mean of several texts, so none is one text's vector.
-
-    Vectors are compared by their direction from the mean. Fine-tuning leaves a foreign text near that mean, where a
-    distance would call it usual.
+class Clusters:
+    """Directions from an origin. Each centre is the mean of several texts, so none is one text's vector.
 
     Attributes:
         usual, unknown: The cosines at which familiarity is still 1, and has fallen to 0.
     """
 
-    mean: Vectors
+    origin: Vectors
     centres: Vectors
     usual: float
     unknown: float
 
     @classmethod
-    def fit(cls, vectors: Vectors) -> Self:
+    def fit(cls, vectors: Vectors, origin: Vectors) -> Self:
         """The limits come from texts that the clusters were made without, as new texts will be."""
-        mean, fold = vectors.mean(0), np.arange(len(vectors)) % _FOLDS
-        directions = normalised(vectors - mean)
+        directions, fold = normalised(vectors - origin), np.arange(len(vectors)) % _FOLDS
         held_out = [(directions[fold == at] @ _centres(directions[fold != at]).T).max(1) for at in range(_FOLDS)]
         usual, median = np.quantile(np.concatenate(held_out), [_UNUSUAL, 0.5]).tolist()
         # The margin keeps rounding from counting where all texts are alike.
-        return cls(mean, _centres(directions), usual - 0.01, usual - max(0.05, (median - usual) / 2))
+        return cls(origin, _centres(directions), usual - 0.01, usual - max(0.05, (median - usual) / 2))
 
     def __call__(self, vectors: Vectors) -> NDArray[np.float64]:
-        cosines = (normalised(vectors - self.mean) @ self.centres.T).max(1)
+        cosines = (normalised(vectors - self.origin) @ self.centres.T).max(1)
         return np.interp(cosines, [self.unknown, self.usual], [0, 1])
 
     def to_text(self) -> str:
-        numbers = np.concatenate([[len(self.mean), self.usual, self.unknown], self.mean, self.centres.ravel()])
-        return base64.b64encode(numbers.astype("<f4").tobytes()).decode()
+        sizes = np.array([len(self.origin), self.usual, self.unknown], "<f4").tobytes()
+        return base64.b64encode(
+            sizes + self.origin.astype("<f4").tobytes() + self.centres.astype("<f2").tobytes()
+        ).decode()
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        numbers = np.frombuffer(base64.b64decode(text), "<f4")
-        width, usual, unknown = numbers[:3].tolist()
-        rows = numbers[3:].reshape(-1, int(width))
-        return cls(rows[0], rows[1:], usual, unknown)
+        stored = io.BytesIO(base64.b64decode(text, validate=True))
+        width, usual, unknown = np.frombuffer(stored.read(12), "<f4").tolist()
+        origin = np.frombuffer(stored.read(4 * int(width)), "<f4")
+        return cls(
+            origin, np.frombuffer(stored.read(), "<f2").reshape(-1, int(width)).astype(np.float32), usual, unknown
+        )
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """From 0 to 1: the lower of two views of a text.
+
+    A sentence encoder puts a foreign text in another direction from zero. Fine-tuning leaves it near the mean
+    instead, where only its direction from that mean gives it away.
+    """
+
+    from_zero: Clusters
+    from_mean: Clusters
+
+    @classmethod
+    def fit(cls, vectors: Vectors) -> Self:
+        return cls(Clusters.fit(vectors, np.zeros_like(vectors[0])), Clusters.fit(vectors, vectors.mean(0)))
+
+    def __call__(self, vectors: Vectors) -> NDArray[np.float64]:
+        return np.minimum(self.from_zero(vectors), self.from_mean(vectors))
+
+    def to_text(self) -> str:
+        return f"{self.from_zero.to_text()} {self.from_mean.to_text()}"
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        from_zero, from_mean = map(Clusters.from_text, text.split())
+        return cls(from_zero, from_mean)
 
 
 def _centres(directions: Vectors) -> Vectors:

@@ -199,8 +199,13 @@ class Predictor(ABC):
 
     def output_size(self, row: Row) -> int:
         """How many numbers the heads give for a row. Masked LM gives one for each token of the vocabulary."""
-        vocabulary = self.encoder.tokenizer.vocab_size
-        return sum(item.spans * getattr(self._tasks[name], "outputs", vocabulary) for name, item in row.items())
+        return sum(
+            item.spans * (getattr(self._tasks[name], "outputs", None) or self._vocabulary_size())
+            for name, item in row.items()
+        )
+
+    def _vocabulary_size(self) -> int:
+        return self.encoder.tokenizer.vocab_size
 
     def _snapshot(self) -> Self:
         """A view that stays as it is while this model is changed."""

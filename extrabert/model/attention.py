@@ -55,7 +55,7 @@ class FlashAttention:
     """CUDA's variable-length kernel, which reads the packed tokens where they are. It takes no position bias."""
 
     def __init__(self, lengths: Lengths, heads: int, device: torch.device) -> None:
-        self.offsets = to_device(np.append(0, lengths.cumsum()).astype(np.int32), device)
+        self.offsets = to_device(np.cumulative_sum(lengths, dtype=np.int32, include_initial=True), device)
         self.longest = int(lengths.max())
 
     def __call__(

@@ -92,7 +92,7 @@ def has_avx512() -> bool:
 
 
 def has_vnni() -> bool:
-    return _cpu_has("avx512_vnni", "_is_vnni_supported")
+    return _cpu_has("avx512_vnni")
 
 
 def has_flash_attention(device: torch.device, precision: str, head_size: int) -> bool:
@@ -153,7 +153,7 @@ def _accessors(device: torch.device) -> tuple[Callable[..., Any], ...]:
 def has_native_bf16(device: torch.device) -> bool:
     # Emulated bf16 works on any CPU, but tens of times slower than fp32.
     if device == CPU:
-        return _cpu_has("avx512_bf16", "_is_avx512_bf16_supported")
+        return _cpu_has("avx512_bf16")
     return _is_ampere_or_newer(device)
 
 
@@ -163,10 +163,8 @@ def fused_adamw_can_skip(device: torch.device) -> bool:
 
 
 @cache
-def _cpu_has(feature: str, check_before_torch_2_11: str) -> bool:
-    if hasattr(torch.cpu, "get_capabilities"):
-        return bool(torch.cpu.get_capabilities().get(feature))
-    return getattr(torch.cpu, check_before_torch_2_11, lambda: False)()
+def _cpu_has(feature: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(feature))
 
 
 def _is_ampere_or_newer(device: torch.device) -> bool:

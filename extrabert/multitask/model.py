@@ -369,6 +369,9 @@ class MultiTaskModel(nn.Module, Predictor):
         )
         self._tasks[name] = task
 
+    def _vocabulary_size(self) -> int:
+        return self.encoder.config.vocab_size
+
     def _snapshot(self) -> Self:
         """A shallow view that a later `become` does not change."""
         view = object.__new__(type(self))

@@ -13,11 +13,8 @@ import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from extrabert.errors import InputError
-
-Content = TypeVar("Content")
 
 _WRITING = ".extrabert-writing"
 _COMMITTED = ".extrabert-committed"
@@ -92,7 +89,7 @@ def committed(folder: Path, name: str) -> Path:
     return waiting if waiting.exists() else folder / name
 
 
-def read_together(folder: Path, names: Collection[str], read: Callable[[dict[str, Path]], Content]) -> Content:
+def read_together[Content](folder: Path, names: Collection[str], read: Callable[[dict[str, Path]], Content]) -> Content:
     """Call `read` with the paths of those files that exist, and again if a save changed any of them meanwhile."""
     while True:
         before = _versions(folder, names)

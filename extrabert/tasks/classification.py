@@ -17,7 +17,7 @@ from extrabert.decoding.arrays import on_host, softmax
 from extrabert.decoding.familiarity import Familiarity
 from extrabert.decoding.labels import by_label, likeliest
 from extrabert.deferred import functional, torch
-from extrabert.errors import quote_list, require, require_choice
+from extrabert.errors import InputError, quote_list, require, require_choice
 from extrabert.tasks import calibration, metrics
 from extrabert.tasks.findings import Answer, Finding, class_findings
 from extrabert.tasks.labelled import LabelledTask, in_order
@@ -63,6 +63,10 @@ class Classification(LabelledTask):
         require(len(self.tuned_offsets or self.labels) == self.outputs, "tuned_offsets needs a number for each label.")
         if self.metric is not None:
             require_choice("metric", self.metric, self.score(self.labels, self.labels))
+        try:
+            _ = self.familiar_texts is None or self._familiarity
+        except (AttributeError, ValueError) as error:
+            raise InputError("familiar_texts is not what training stored. Set it to None, or train again.") from error
 
     @classmethod
     def reading_options(cls) -> dict[str, Any]:

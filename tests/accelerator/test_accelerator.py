@@ -13,7 +13,7 @@ from tests.support import ROOT, documents, moods, run_python, snapshot, three_da
 
 def test_on_the_pretend_device():
     """In a process of its own, because a device cannot be unregistered."""
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/accelerator/checks.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "0", "--tb=short", "tests/accelerator/checks.py"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
 

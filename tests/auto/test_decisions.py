@@ -1,6 +1,7 @@
 """What `eb.train` decides from the data: the encoder, rare classes and long texts. The texts here are model-written."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -91,6 +92,7 @@ def test_a_rare_class_gets_its_chance_and_keeps_its_probability(tiny, tmp_path):
     assert loaded.evaluate("x", test)["f1"] >= f1_score(true, peer.predict(encoder.embed(test)) == "rare") > 0.1
     chances = [row["rare"] for row in loaded.predict("x", test, probabilities=True)]
     assert np.mean(chances) == pytest.approx(np.mean(true), abs=0.015)
+    loaded.tasks["x"] = replace(loaded.tasks["x"], familiar_texts=None)
     for (answer, confidence), chance in zip(loaded.predict("x", test, confidence=True), chances, strict=True):
         assert confidence == pytest.approx(chance if answer == "rare" else 1 - chance, abs=1e-5)
 

@@ -56,7 +56,7 @@ def test_the_fits_are_scikit_learns(rows):
         PENALTIES, fit_path(features, classes, eb.Classification(range(3)).loss, 3, 64), strict=True
     ):
         expected = (
-            LogisticRegression(C=1 / penalty, tol=1e-8, max_iter=2000).fit(standard, classes).predict_proba(standard)
+            LogisticRegression(alpha=penalty, tol=1e-8, max_iter=2000).fit(standard, classes).predict_proba(standard)
         )
         assert np.abs(fit(features).softmax(1).numpy() - expected).mean() < 0.005
     for penalty, fit in zip(PENALTIES, fit_path(features, values, eb.Regression().loss, 1, 64), strict=True):
@@ -167,7 +167,7 @@ def test_folds_are_stratified_and_keep_equal_texts_together():
 def test_five_shots_beat_logistic_regression_on_the_same_vectors(real_data, from_hub):
     train, test = (eb.data.read(real_data / f"banking77/{name}.csv") for name in ("train_5", "test"))
     encoder, test = eb.BertEncoder.from_pretrained(from_hub(MINILM)), test[::3]
-    peer = LogisticRegression(C=100, max_iter=1000).fit(encoder.embed(train), [example.label for example in train])
+    peer = LogisticRegression(alpha=0.01, max_iter=1000).fit(encoder.embed(train), [example.label for example in train])
     model = eb.train({"x": train}, encoder, frozen=True, progress=False)
     assert model.report.tasks["x"].examples == 385 and any("its name is learnt" in note for note in model.report.notes)
     assert model.evaluate("x", test)["accuracy"] > peer.score(encoder.embed(test), [example.label for example in test])

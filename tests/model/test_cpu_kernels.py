@@ -34,6 +34,7 @@ def caching(monkeypatch):
 
     monkeypatch.setattr("extrabert.model.cpu.linear._onednn_is_faster", lambda dtype, few_rows: dtype == torch.bfloat16)
     monkeypatch.setattr(onednn, "packed", packed)
+    monkeypatch.setattr(onednn, "linear", functional.linear)
 
 
 @pytest.mark.parametrize(

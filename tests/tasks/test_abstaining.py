@@ -33,7 +33,8 @@ def test_familiarity_knows_its_clusters_and_keeps_no_single_vector():
     familiarity = Familiarity.from_text(Familiarity.fit(train).to_text())
     assert (familiarity(new) == 1).mean() > 0.95
     assert (familiarity(other) == 0).mean() > 0.99
-    assert (normalised(train - familiarity.mean) @ familiarity.centres.T).max() < 0.999
+    for view in (familiarity.from_zero, familiarity.from_mean):
+        assert (1 - normalised(train - view.origin) @ normalised(view.centres).T).min() > 2e-4
     alike = np.ones((64, 32), np.float32)
     assert Familiarity.fit(alike)(alike).tolist() == [1] * 64
 

@@ -19,7 +19,7 @@ def test_the_true_temperature_is_found(factor):
     outputs, classes = overconfident(factor)
     task = eb.Classification(range(4)).calibrate(outputs, classes.tolist())
     assert task.tuned_temperature == pytest.approx(factor, rel=0.06)
-    [(_, before), (_, after)] = task.calibration_findings(outputs, classes.tolist())[0].rows
+    [(_, before), (_, after)] = task.calibration_findings(outputs, classes.tolist())[-1].rows
     assert before > 0.1 and after < 0.03
     assert calibration_error(outputs, classes) == pytest.approx(
         float(multiclass_calibration_error(outputs, classes, 4, n_bins=10)), abs=1e-4

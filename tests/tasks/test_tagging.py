@@ -20,6 +20,7 @@ def tagger(tiny):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:np.append converted:FutureWarning")  # In seqeval.
 @pytest.mark.parametrize("prefixes", ["BI", "I", "BIES"])
 @pytest.mark.parametrize("seed", range(8))
 def test_scores_equal_seqevals(prefixes, seed):
