@@ -18,13 +18,15 @@ METHODS = {
     eb.BertEncoder: "from_pretrained from_scratch save_pretrained embed fit_standardiser token_vectors freeze "
     "use_precision compile",
     eb.MultiTaskModel: "from_pretrained predict predict_all predict_frame embed evaluate evaluate_all add_task "
-    "remove_task head save_pretrained export_onnx export_transformers push_to_hub model_card",
+    "replace_task rename_task remove_task add_labels give_own_layers head "
+    "save_pretrained export_onnx export_transformers push_to_hub model_card",
     eb.ExportedModel: "from_pretrained",
     eb.MultiTaskTrainer: "fit",
+    eb.Audit: "save",
     eb.Report: "save_html",
     eb.Strategy: "plan weigh loss_weights reset state_dict load_state_dict",
-    eb.Task: "outputs target loss decode score headline is_error fit check expand encode augment build calibrate "
-    "confidence recognises from_examples reading_options stratum describe baseline baseline_answers findings "
+    eb.Task: "outputs target loss loss_of decode score headline is_error fit check expand encode augment build "
+    "calibrate confidence recognises from_examples reading_options stratum describe baseline baseline_answers findings "
     "served serving_notes",
     eb.TaskHead: "build",
     eb.Callback: "on_start on_step on_record on_end",

@@ -36,7 +36,7 @@ _NAMES = {
     "tokenization": "Tokenizer Tokens train_tokenizer",
     "gradients": "PCGrad Sequential Strategy Sum TorchJD Uncertainty register_strategy",
     "heads": "TaskHead register_head",
-    "tasks": "Classification MaskedLM MultiLabel NextSentence QuestionAnswering Regression Tagging "
+    "tasks": "Classification MaskedLM MultiLabel NextSentence QuestionAnswering Regression Retrieval Tagging "
     "Encoded Task register_task",
     "multitask": "MultiTaskModel Scores",
     "serving.runtime": "ExportedModel",

@@ -116,12 +116,24 @@ def documents(count, seed=0):
     return [Example(" ".join(" ".join(rng.choices(w, k=6)).capitalize() + "." for _ in range(4))) for w in own]
 
 
+def searches(count, seed=0):
+    """A query's good or bad word and its noun each stand for another word in its passage."""
+    rng, words, nouns = random.Random(seed), GOOD + BAD, ["cat", "dog", "film"]
+    picks = [(rng.randrange(8), rng.randrange(3)) for _ in range(count)]
+    fillers = ([rng.choice(["the", "a", "was", "is", "and", "it"]) for _ in range(4)] for _ in picks)
+    return [
+        Example(" ".join([*filler, words[a], nouns[b]]), f"very {words[a - 1]} {nouns[b - 1]}" + " naps" * (seed % 2))
+        for (a, b), filler in zip(picks, fillers, strict=True)
+    ]
+
+
 EXAMPLES_OF_KIND = {
     "classification": moods,
     "regression": rated_pairs,
     "multi_label": topics,
     "tagging": tagged,
     "question_answering": questions,
+    "retrieval": searches,
     "masked_lm": documents,
     "next_sentence": documents,
 }

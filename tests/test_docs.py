@@ -130,6 +130,7 @@ def small_world(tiny, tmp_path, monkeypatch):
         splits = Splits(examples, unseen(examples), [Example(*e.texts, id="t") for e in examples[:2]], labels)
         monkeypatch.setattr(eb.data, name, _loader(name, splits))
     (tmp_path / "notes.txt").write_text("\n\n".join(example.text for example in documents(20)))
+    write_csv(tmp_path / "pairs.csv", [("query", "passage"), *(pair.texts for pair in pairs)])
     teams = {"bad": "billing", "good": "shipping"}
     write_csv(tmp_path / "tickets.csv", [("body", "team"), *((e.text, teams[e.label]) for e in moods(30))])
     write_csv(tmp_path / "ratings.csv", [("review", "rating"), *((e.text, e.label + 1) for e in pairs)])
@@ -321,7 +322,18 @@ def _(run):
     assert "shipping" in Path("model/report.html").read_text("utf-8")
 
 
-@checks("own-data#add-a-task-to-a-trained-model:python")
+@checks("trusting#find-wrong-labels:python")
+def _(run):
+    assert "of 30 labels look wrong" in run.printed and "suggested" in Path("suspects.csv").read_text("utf-8-sig")
+
+
+@checks("retrieval#:python")
+def _(run):
+    assert run.passages.shape == (2, 32) and run.best in (0, 1) and set(run.answers) == {"team", "search"}
+    assert np.allclose(run.answers["search"], run.query, atol=0.02)
+
+
+@checks("growing#:python")
 def _(run):
     assert list(run.model.tasks) == ["team", "stars"]
     assert not run.model.untrained

@@ -118,3 +118,17 @@ def test_a_model_of_format_1_scores_a_new_dev_set_beside_its_old_file(model):
 def test_a_training_of_format_1_that_recorded_no_rows_is_not_trusted(model, caplog):
     assert eb.train({"mood": ROWS}, "model-1", max_steps=1, progress=False).scores is None
     assert eb.train({"other": ROWS}, "model-1", max_steps=1, progress=False).scores and "no record" in caplog.text
+
+
+def search_answers(model):
+    confidences = [confidence for _, confidence in model.predict("mood", TEXTS, confidence=True, accuracy=0.6)]
+    return answers(model) + confidences + model.embed(TEXTS, task="search").flatten().tolist()
+
+
+def test_a_model_of_format_2_with_own_layers_and_its_export_of_format_1(model):
+    stored = json.loads((FIXTURES / "answers-2-grown.json").read_text())
+    model = eb.MultiTaskModel.from_pretrained("model-2-grown", **AS_STORED)
+    assert model.own_layers == {"mood": 0, "search": 0, "score": 1}
+    for loaded in (model, eb.ExportedModel.from_pretrained("export-1")):
+        assert search_answers(loaded) == pytest.approx(stored, abs=1e-4)
+        assert loaded.tasks == model.tasks and loaded.scores == model.scores

@@ -22,7 +22,8 @@ def detect_task(examples: Sequence[Example], kind: str | None = None, **options:
     labelled = [example for example in examples if example.label is not None]
     if kind is not None and not TASKS.find(kind).needs_labels:
         labelled = list(examples)
-    require(labelled, "no example has a label. Name the column of labels with label=.")
+    for_pairs = " To learn to find each text's pair, give the kind 'retrieval'." * examples[0].is_pair
+    require(labelled, f"no example has a label. Name the column of labels with label=.{for_pairs}")
     if kind is None:
         given = "classification" if "labels" in options else "regression" if {"low", "high"} & set(options) else None
         recognised = (name for name, cls in TASKS.items() if cls.recognises(labelled))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from extrabert.auto.plan import Plan
 from extrabert.data import Example
-from extrabert.tasks import Tagging
+from extrabert.tasks import NextSentence, Tagging
 from extrabert.tokenization import Tokenizer
 
 BERT = "google-bert/bert-base-uncased"
@@ -43,7 +43,7 @@ def default_encoder(plan: Plan) -> str:
 
 def _choose(plan: Plan) -> tuple[str, str]:
     samples = {name: sample(splits.train) for name, splits in plan.given.items()}
-    reads_tokens = any(task.reads != "text" or not task.needs_labels for task in plan.tasks.values())
+    reads_tokens = any(task.reads != "text" or isinstance(task, NextSentence) for task in plan.tasks.values())
     if foreign := [name for name, texts in samples.items() if not is_english(texts)]:
         reason = f"the texts of {foreign[0]!r} are not plainly English"
         return (MULTILINGUAL_BERT if reads_tokens else MULTILINGUAL_MINILM), reason

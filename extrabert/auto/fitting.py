@@ -22,6 +22,7 @@ from extrabert.log import logger
 from extrabert.model.modes import without_dropout
 from extrabert.multitask import MultiTaskModel
 from extrabert.reporting.report import Evaluation, Report
+from extrabert.tasks import Retrieval
 from extrabert.training.checkpoints import Checkpoints, identify
 from extrabert.training.evaluation import BestWeights, DevResult, DevSets, score_outputs, task_report
 from extrabert.training.feature_cache import layer_cache_fits
@@ -104,19 +105,28 @@ class _Fitting:
 
     def recipe(self) -> Recipe:
         given, encoder, plan, lengths = self.given, self.model.encoder, self.plan, self.probes.lengths
-        if given.budget == Budget() and (plan.is_plain or not self.probes.cover_every_task):
+        searches = [name for name, task in plan.tasks.items() if isinstance(task, Retrieval)]
+        if given.budget == Budget() and (plan.is_plain or len(self.probes.by_task) + len(searches) < len(plan.tasks)):
             rows = plan.count_rows(encoder.tokenizer, share_rows=(given.strategy or Sum()).can_share_rows)
             given = replace(given, budget=Budget(plan.choose_epochs(given.batch_size, rows)))
         recipe, cache_fits = Recipe(given.budget, given.settings), layer_cache_fits(encoder, sum(lengths))
         if not plan.is_plain:
             skills = {name: self.probes.skill(name) for name in self.probes.by_task}
-            evidence = Evidence(skills, has_pairs=any(data.task.takes_pairs for data in self.data.tasks.values()))
+            if len(skills) + len(searches) == len(plan.tasks):
+                # A sentence encoder can search from the start, as it can tell topics apart with a probe.
+                skills |= dict.fromkeys(searches, STRONG if encoder.trained_pooling else 0.0)
+            has_pairs = any(data.task.takes_pairs for data in self.data.tasks.values())
+            evidence = Evidence(skills, has_pairs, has_search=bool(searches))
             recipe = choose_recipe(encoder, given, evidence, len(lengths), cache_fits, plan.note)
         if given.keeps_encoder and not given.frozen:
             recipe = with_own_layers(recipe, encoder, given, cache_fits, plan.note)
         # A row is never split among micro-batches, and one of many windows can need more memory than a whole one may.
         is_too_long = max(lengths) > max(2 * encoder.tokenizer.max_length, default_tokens_per_pass(encoder, 512))
-        if is_too_long and not given.frozen and "activation_checkpointing" not in recipe.settings:
+        if (
+            is_too_long
+            and not (given.frozen or encoder.is_adapted)
+            and "activation_checkpointing" not in recipe.settings
+        ):
             plan.note("Some texts are so long that their activations are computed again, to save memory.")
             recipe = replace(recipe, settings={**recipe.settings, "activation_checkpointing": True})
         return recipe

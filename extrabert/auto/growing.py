@@ -24,7 +24,7 @@ def layers_by_task(own_layers: OwnLayers, plan: Plan) -> dict[str, int]:
 def keeping_old_answers(given: Given, plan: Plan, model: MultiTaskModel, chosen: Mapping[str, int]) -> Given:
     """The shared layers are frozen. The tasks with data learn in layers of their own, or else in their heads alone."""
     settled = {name: count for name, count in model.own_layers.items() if count and name in plan.tasks} | dict(chosen)
-    can_branch = plan.is_current and model.encoder.asked_precision != "int8"
+    can_branch = plan.is_current and not model.encoder.is_adapted and model.encoder.asked_precision != "int8"
     may_branch = [
         name for name, task in plan.tasks.items() if can_branch and name not in settled and not task.stored_head
     ]

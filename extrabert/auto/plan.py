@@ -28,7 +28,7 @@ from extrabert.model import BertEncoder
 from extrabert.model.encoder import NEW_ENCODER
 from extrabert.multitask import MultiTaskModel
 from extrabert.multitask.new_labels import can_add_labels
-from extrabert.tasks import TASKS, Classification, MultiLabel, Tagging, Task
+from extrabert.tasks import TASKS, Classification, MultiLabel, Retrieval, Tagging, Task
 from extrabert.tasks.labelled import in_order, is_list_of_labels
 from extrabert.tokenization import Tokenizer
 from extrabert.training.dev_rows import RunRows
@@ -115,9 +115,10 @@ class Plan:
         open_to_recipe = new if probe and encoder.name != NEW_ENCODER else []
         probed = [name for name in open_to_recipe if can_probe(self.tasks[name])]
         tagged = [name for name in open_to_recipe if type(self.tasks[name]) is Tagging]
-        is_plain = frozen or len(probed) + len(tagged) < len(self.tasks)
-        # Beside a task that has none, a probe would only add its own time.
-        probed = probed if frozen or len(probed) == len(self.tasks) else []
+        searches = [name for name in open_to_recipe if type(self.tasks[name]) is Retrieval]
+        is_plain = frozen or len(probed) + len(tagged) + len(searches) < len(self.tasks)
+        # Beside a task that starts from a random head, a probe would only add its own time.
+        probed = probed if frozen or len(probed) + len(searches) == len(self.tasks) else []
         tasks = dict(self.tasks)
         for name in new:
             task = with_mean_pooling(tasks[name], encoder) if name in probed else tasks[name]

@@ -78,6 +78,7 @@ class Evidence:
 
     skills: Mapping[str, float]
     has_pairs: bool
+    has_search: bool = False
 
     @property
     def weak(self) -> list[str]:
@@ -100,7 +101,7 @@ def epochs_for(rows: int, batch_size: int) -> int:
 def choose_recipe(
     encoder: BertEncoder, given: Given, evidence: Evidence, rows: int, cache_fits: bool, note: Note
 ) -> Recipe:
-    layers, settings, budget = len(encoder.layers), dict[str, Any](), given.budget
+    layers, settings, budget = encoder.config.num_hidden_layers, dict[str, Any](), given.budget
     if budget == Budget():
         epochs: float = epochs_for(rows, given.batch_size)
         budget, shorter = Budget(int(epochs)), math.ceil(_EPOCHS_FOR_WEAK_TEXTS * rows / given.batch_size)
@@ -112,7 +113,7 @@ def choose_recipe(
         settings |= {} if "patience" in given.settings else {"keep_best": None}
     steps = min((budget.epochs or math.inf) * rows / given.batch_size, budget.max_steps or math.inf)
 
-    if "frozen_layers" not in given.settings:
+    if "frozen_layers" not in given.settings and not encoder.is_adapted:
         settings["frozen_layers"], reason = _layers_to_freeze(layers, evidence)
         note(f"Training {layers - settings['frozen_layers']} of the encoder's {layers} layers, because {reason}.")
     if "learning_rate" not in given.settings:
@@ -123,7 +124,8 @@ def choose_recipe(
 
     passes = steps * given.batch_size / rows
     dropout = passes > 3 or not evidence.skills or encoder.asked_dropout is not None
-    depth = settings["frozen_layers"]
+    dropout |= encoder.is_adapted
+    depth = settings.get("frozen_layers", 0)
     cached_layers = depth if depth < layers and passes > 1 and cache_fits and not encoder.asked_dropout else 0
     how = ["with dropout" if dropout else "without dropout, which so few epochs do not need"]
     how += ["the frozen layers' output is cached"] * bool(cached_layers)

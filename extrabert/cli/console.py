@@ -32,6 +32,7 @@ _ADVICE = {
     "first import the module that": "give --import the module that",
     " By default, read_tasks divides them by it.": "",
     "split=False": "--no-split",
+    "label=False": "--no-label",
     "of its own, use read_tasks.": "of its own, give each a --label.",
     "use format='lines'": "use --lines",
     "load it with eb.MultiTaskModel.from_pretrained": "use --add-to",
@@ -174,7 +175,8 @@ def _import(context: click.Context, parameter: click.Parameter, modules: Sequenc
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that the user set."""
     chosen = {name: value for name, value in options.items() if value is not None and value != ()}
-    return chosen | {"split": False} if chosen.pop("no_split", False) else chosen
+    turned_off = {name: False for name in ("split", "label") if chosen.pop(f"no_{name}", False)}
+    return chosen | turned_off
 
 
 def hardware(options: dict[str, Any]) -> dict[str, Any]:
@@ -234,6 +236,7 @@ label_options = together(
         metavar="COLUMN",
         help="The labels. Repeat it for a task for each column. NAME=A,B,C makes one task of 0/1 columns.",
     ),
+    click.option("--no-label", is_flag=True, default=None, help="Read no labels, as for pairs that all match."),
     file_option("--split", type=_column, metavar="COLUMN", help="It says train, dev or test.  [default: detected]"),
     click.option("--no-split", is_flag=True, default=None, help="Take all rows, whatever such a column says."),
     file_option("--labels", type=_names, metavar="A,B...", help="All the labels. Numbers in a list index them."),

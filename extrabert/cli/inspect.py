@@ -15,15 +15,14 @@ from extrabert.errors import InputError, quoted
 @click.argument("path")
 @console.text_options
 @console.label_options
-@click.option("--no-label", is_flag=True, help="The file has no labels.")
 @console.import_option
 @console.json_option
-def inspect(path: str, no_label: bool, as_json: bool, **options: Any) -> None:
+def inspect(path: str, as_json: bool, **options: Any) -> None:
     """Show how a data file is read, or what a saved model's folder holds."""
     if Path(path).is_dir() and (_holds_a_model(Path(path)) or not any(map(Path.is_dir, Path(path).iterdir()))):
         console.show(as_json, *_model(Path(path)))
     else:
-        console.show(as_json, *_data(path, console.given(options) | ({"label": False} if no_label else {})))
+        console.show(as_json, *_data(path, console.given(options)))
 
 
 def _holds_a_model(folder: Path) -> bool:
@@ -36,7 +35,11 @@ def _model(folder: Path) -> tuple[dict[str, Any], str]:
 
     model = MultiTaskModel.from_pretrained(folder, device="cpu")
     encoder = model.encoder
-    shape = {"layers": len(encoder.layers), "width": encoder.width, "max_length": encoder.tokenizer.max_length}
+    shape = {
+        "layers": encoder.config.num_hidden_layers,
+        "width": encoder.width,
+        "max_length": encoder.tokenizer.max_length,
+    }
     tasks = {
         name: {
             "description": task.describe(),

@@ -155,6 +155,7 @@ def _read(files: Mapping[str, str], requests: Mapping[str, Request], source: str
         examples = data[name].train
         if examples[0].label is None and not getattr(examples, "task", None):
             notes = getattr(examples, "notes", ())
+            notes += ("To learn to find each text's pair, give --kind retrieval.",) * examples[0].is_pair
             raise InputError(
                 " ".join([f"{files[name]}: no example has a label. Name their column with label=.", *notes])
             )

@@ -19,7 +19,7 @@ job_options = console.together(
     console.file_option(
         "--kind",
         help="Overrule the guess for every file: classification, regression, multi_label, tagging, "
-        "question_answering, masked_lm, next_sentence, or your own.",
+        "question_answering, retrieval, masked_lm, next_sentence, or your own.",
     ),
     click.option("--own-layers", type=int, metavar="N", help="Each task trains its own copy of the top N layers."),
     click.option("--no-probe", "probe", flag_value=False, default=None, help="Fine-tune plainly, from fresh heads."),

@@ -129,7 +129,7 @@ def read_requests(source: Any, requests: Mapping[str, Request]) -> dict[str, Spl
 
 
 def _require_two_values(table: Table, names: list[str], parts: tuple[Split, ...]) -> None:
-    if not names:
+    if not names or table.task.get("kind") == "retrieval":
         return
     first = next((part[0] for part in parts if part), None)
     labels = [example.label for part in parts for example in part]

@@ -15,7 +15,7 @@ from extrabert.errors import require, require_count
 from extrabert.heads import Dense, Linear
 from extrabert.model import BertEncoder, hardware
 from extrabert.multitask import MultiTaskModel
-from extrabert.tasks import Task
+from extrabert.tasks import Retrieval, Task
 
 Student = str | Path | BertEncoder | int | None
 
@@ -39,11 +39,13 @@ def student_encoder(
 
 def student_task(task: Task) -> Task:
     """A plain head becomes the default one, which suits the student's checkpoint and can be probed."""
+    if type(task) is Retrieval:
+        return Retrieval(weight=task.weight, scale=task.scale)
     return replace(task, head=Linear()) if answers_whole_texts(task) and type(task.head) in (Linear, Dense) else task
 
 
 def _choose(teacher: MultiTaskModel, data: Mapping[str, Splits]) -> tuple[str | int, str]:
-    layers = len(teacher.encoder.layers)
+    layers = teacher.encoder.config.num_hidden_layers
     is_large = layers * teacher.encoder.width**2 >= 2 * _WORK_OF_MINILM
     if is_large and all(map(answers_whole_texts, teacher.tasks.values())):
         name = MINILM if all(is_english(sample(splits.train)) for splits in data.values()) else MULTILINGUAL_MINILM
@@ -54,6 +56,7 @@ def _choose(teacher: MultiTaskModel, data: Mapping[str, Splits]) -> tuple[str | 
 
 def _lowest_layers(teacher: BertEncoder, count: int) -> BertEncoder:
     """Dropping the top layers loses less than dropping any others (Sajjad et al. 2020)."""
+    teacher.require_native("A student of the teacher's layers, in place of a checkpoint as student=,")
     require_count("student, as a number of layers,", count)
     require(count < len(teacher.layers), f"The teacher has {len(teacher.layers)} layer(s). Give the student fewer.")
     encoder = copy.deepcopy(teacher).freeze(False)

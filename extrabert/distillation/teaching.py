@@ -44,7 +44,7 @@ def taught(
     for name, task in teacher.tasks.items():
         own = data.get(name, empty)
         train = list(_examples(task, own.train, answers[name]))
-        train += [] if task.needs_labels else [example for example in unlabelled if not example.is_pair]
+        train += [] if task.needs_labels else [e for e in unlabelled if not e.is_pair and _suits(task, e, "train")]
         require(train, f"No text suits the task {name!r}. Give it data or unlabelled texts, or remove it first.")
         dev = [_with_true_probabilities(task, example) for example in own.dev]
         splits[name] = Splits(Split(train, reading=teacher.provenance[name].reading), dev)

@@ -35,11 +35,11 @@ class Dense(TaskHead):
         require_rate("dropout", self.dropout)
 
     def build(self, width: int, outputs: int) -> nn.Module:
-        return self.with_output(width, nn.Linear(width, outputs))
+        return self.with_output(width, width, nn.Linear(width, outputs))
 
-    def with_output(self, width: int, output: nn.Module) -> nn.Module:
+    def with_output(self, width: int, hidden_width: int, output: nn.Module) -> nn.Module:
         from extrabert.heads.modules import Activation
 
-        norm = nn.Identity() if self.norm_eps is None else nn.LayerNorm(width, self.norm_eps)
-        hidden = OrderedDict(dense=nn.Linear(width, width), activation=Activation(self.activation), norm=norm)
+        norm = nn.Identity() if self.norm_eps is None else nn.LayerNorm(hidden_width, self.norm_eps)
+        hidden = OrderedDict(dense=nn.Linear(width, hidden_width), activation=Activation(self.activation), norm=norm)
         return nn.Sequential(hidden | OrderedDict(dropout=nn.Dropout(self.dropout), output=output))

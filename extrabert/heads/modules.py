@@ -31,6 +31,20 @@ class Activation(nn.Module):
         return ACTIVATIONS[self.name](values)
 
 
+class NearIdentity(nn.Module):
+    """Learns its change from the identity. Heads have ten times the encoder's rate, which the scale takes back."""
+
+    _SCALE = 0.1
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        require(outputs <= width, f"The encoder's vectors have {width} dimensions. Ask for at most that many.")
+        self.change = nn.Parameter(torch.zeros(outputs, width))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors[:, : self.change.shape[0]] + self._SCALE * functional.linear(vectors, self.change)
+
+
 class PairFeatures(nn.Module):
     """Computes the features that a `Siamese` head names."""
 
@@ -58,7 +72,7 @@ class TiedOutput(nn.Module):
         super().__init__()
         # In a tuple, so that the encoder's weights do not count as the head's too.
         self.shared = (encoder,)
-        self.bias = nn.Parameter(torch.zeros(encoder.config.vocab_size))
+        self.bias = nn.Parameter(torch.zeros(len(encoder.word_vectors)))
         self.matmul = CachedMatmul()
 
     def train(self, mode: bool = True) -> Self:
@@ -72,4 +86,4 @@ class TiedOutput(nn.Module):
         # Caching the embeddings is worth the memory only in bf16, where it saves a cast in each batch.
         multiply = self.matmul if encoder.precision == "bf16" else functional.linear
         with encoder.autocast():
-            return multiply(rows, encoder.embeddings.words.weight, self.bias).float()
+            return multiply(rows, encoder.word_vectors, self.bias).float()

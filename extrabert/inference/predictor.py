@@ -16,14 +16,15 @@ from extrabert.data.example import Input, as_examples, chunked
 from extrabert.data.formats.frames import is_table
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.data.tables.columns import Column, OneOrMore
-from extrabert.decoding.sentence_vectors import Pooling, SentenceVectors
+from extrabert.decoding.arrays import on_host
+from extrabert.decoding.sentence_vectors import Pooling, SentenceVectors, Vectors, normalised
 from extrabert.errors import quote_list, require, require_choice
 from extrabert.inference import answering_files, scoring_files
 from extrabert.inference.examples import Data, check_examples, dev_of, naming_task, prepared
 from extrabert.inference.provenance import Provenance, labelled_for, report_learnt_rows
 from extrabert.inference.scores import Scores
 from extrabert.log import logger
-from extrabert.tasks import Classification, Encoded, Task
+from extrabert.tasks import Classification, Encoded, Retrieval, Task
 from extrabert.tasks.rows import Row, rows_by_group
 from extrabert.tasks.task import with_confidence
 from extrabert.tokenization import Tokenizer, Tokens
@@ -73,10 +74,41 @@ class Predictor(ABC):
         """Each row's result for each of its tasks. `finish` turns a batch's outputs into one for each example."""
 
     def embed(
-        self, texts: Iterable[Input], pooling: Pooling | None = None, *, prompt_name: str | None = None
+        self,
+        texts: Iterable[Input],
+        pooling: Pooling | None = None,
+        *,
+        task: str | None = None,
+        prompt_name: str | None = None,
     ) -> NDArray[np.float32]:
-        """One vector for each text, as from the encoder's own `embed`."""
-        return self.encoder.embed(texts, pooling, prompt_name=prompt_name)
+        """One vector for each text: a retrieval task's unit vector, or else the encoder's own.
+
+        Args:
+            task: By default the model's retrieval task, if it has one and no `pooling` is given.
+            prompt_name: For a retrieval task, "query" (the default) or "passage".
+        """
+        require(task is None or pooling is None, "A task has its own pooling. Leave pooling= out.")
+        model = self._snapshot()
+        if pooling is not None:
+            return model.encoder.embed(texts, pooling, prompt_name=prompt_name)
+        recipe, read = model.embedding(task)
+        return recipe.embed(texts, model.encoder.tokenizer, read, prompt_name)
+
+    def embedding(self, task: str | None) -> tuple[SentenceVectors, Callable[[Sequence[Tokens]], Vectors]]:
+        """How `embed` tokenizes texts, and the function from those tokens to vectors."""
+        searches = {name: own for name, own in self._tasks.items() if isinstance(own, Retrieval)}
+        if task is None and not searches:
+            return self.encoder.sentence_vectors or SentenceVectors(), self.encoder.span_vectors
+        require(searches, f"Only a retrieval task has vectors of its own, and {task!r} is none. Leave task= out.")
+        require(task is not None or len(searches) == 1, f"Name one of {quote_list(searches)} with task=.")
+        require_choice("retrieval task", name := task or next(iter(searches)), searches)
+
+        def read(sequences: Sequence[Tokens]) -> Vectors:
+            rows = [{name: Encoded((tokens,))} for tokens in sequences]
+            results = self.map_outputs(rows, lambda _, outputs, items: list(normalised(on_host(outputs))))
+            return np.array([result[name] for result in results])
+
+        return searches[name].sentence_vectors, read
 
     def predict(self, task: str, inputs: Iterable[Input], **options: Any) -> list[Any]:
         """Answer each text, pair or example, in order.

@@ -1,6 +1,6 @@
 """The shape of an encoder, under the names that BERT's `config.json` uses."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
@@ -66,6 +66,9 @@ class BertConfig:
         """The most tokens in one sequence."""
         return self.max_position_embeddings - self.first_position
 
+    def with_dropout(self, rate: float) -> "BertConfig":
+        return replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "BertConfig":
         # Checkpoints from before `model_type` existed are BERT.
@@ -76,7 +79,9 @@ class BertConfig:
         )
         family = FAMILIES[model_type]
         # Other networks have positions of their own, whatever this key says.
-        usual = family.network != "bert" or stored.get("position_embedding_type", "absolute") == "absolute"
+        usual = (
+            family.network not in ("bert", "electra") or stored.get("position_embedding_type", "absolute") == "absolute"
+        )
         require(
             usual and not stored.get("is_decoder"),
             "This BERT is a decoder or uses relative positions. Choose an encoder with absolute positions.",
@@ -132,4 +137,10 @@ class MPNetConfig(BertConfig):
         return 2
 
 
-_CONFIGS = {"bert": BertConfig, "modernbert": ModernBertConfig, "mpnet": MPNetConfig}
+@dataclass(frozen=True)
+class ElectraConfig(BertConfig):
+    model_type: str = "electra"
+    embedding_size: int = 128
+
+
+_CONFIGS = {"bert": BertConfig, "electra": ElectraConfig, "modernbert": ModernBertConfig, "mpnet": MPNetConfig}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from types import MethodType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -16,8 +16,8 @@ from torch.nn import functional
 from extrabert.data.example import Input, as_examples
 from extrabert.data.learnt_rows import LearntRows
 from extrabert.decoding.sentence_vectors import Pooling, SentenceVectors
-from extrabert.errors import InputError, require, require_choice, require_count
-from extrabert.model import bert, cpu, hardware, modernbert, mpnet
+from extrabert.errors import InputError, require, require_choice, require_count, require_rate
+from extrabert.model import adapted, bert, cpu, cuda_graphs, electra, hardware, modernbert, mpnet
 from extrabert.model.attention import BlockAttention, FlashAttention
 from extrabert.model.checkpoints import files as checkpoint
 from extrabert.model.checkpoints import weight_names
@@ -35,7 +35,7 @@ from extrabert.tokenization.loading import read_tokenizer
 from extrabert.tokenization.tokenizer import Tokenizer
 from extrabert.tokenization.tokens import Tokens, report_cut_texts
 
-_NETWORKS = {"bert": bert, "modernbert": modernbert, "mpnet": mpnet}
+_NETWORKS = {"adapted": adapted, "bert": bert, "electra": electra, "modernbert": modernbert, "mpnet": mpnet}
 NEW_ENCODER = "a new encoder"
 _STANDARDISERS = "extrabert_standardisers"
 
@@ -46,6 +46,7 @@ class BertEncoder(bert.Transformer):
     Attributes:
         stored_heads: The weights of the heads that the checkpoint came with, by the names in `Family.heads`.
         sentence_vectors: How `embed` pools by default, for a checkpoint from `sentence-transformers`.
+        flash_attention, cuda_graphs: False turns these off. They apply on Ampere and later GPUs, in bf16 and fp16.
         learnt_rows: A coarse sketch of the rows that these weights have learnt, which are never scored as dev rows.
 
     >>> encoder = eb.BertEncoder.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
@@ -55,13 +56,14 @@ class BertEncoder(bert.Transformer):
 
     def __init__(self, config: BertConfig, tokenizer: Tokenizer, precision: str = "auto", pooler: bool = True) -> None:
         super().__init__(*_NETWORKS[config.family.network].build_modules(config))
-        cpu.swap_in_kernels(self)
         self.config = config
+        if not self.is_adapted:
+            cpu.swap_in_kernels(self)
         self.tokenizer = tokenizer
         self.name = NEW_ENCODER
         self.asked_dropout: float | None = None
         self.base_model: dict[str, str] = {}
-        self.flash_attention = False  # Off until its tests have passed on a GPU.
+        self.flash_attention = self.cuda_graphs = False  # Off until their tests have passed on a GPU.
         self.stored_heads: dict[str, dict[str, Tensor]] = {}
         self.sentence_vectors: SentenceVectors | None = None
         self.learnt_rows = LearntRows()
@@ -135,12 +137,16 @@ class BertEncoder(bert.Transformer):
     ) -> Self:
         config, extras = checkpoint.read_config(files), Extras.read(files)
         if dropout is not None:
-            config = replace(config, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout)
+            require_rate("A dropout rate", dropout)
+            config = config.with_dropout(dropout)
         family, positions = config.family, config.positions
         length = (extras.max_length or positions) if max_length is None else max_length
         require_count("max_length", length, least=5)
         require(length <= positions, f"{files.folder} has {positions} positions. Use a max_length of at most that.")
-        tokenizer = read_tokenizer(files, int(length))
+        if isinstance(config, adapted.AdaptedConfig):
+            tokenizer = adapted.tokenizer_of(files, config, int(length))
+        else:
+            tokenizer = read_tokenizer(files, int(length))
         last_id = max(tokenizer.backend.get_vocab().values(), default=0)
         require(
             last_id < config.vocab_size,
@@ -150,7 +156,10 @@ class BertEncoder(bert.Transformer):
         stored = weight_names.with_standard_names(family, checkpoint.read_weights(files))
         with torch.device("meta"):
             encoder = cls(config, tokenizer, precision, pooler=weight_names.has_pooler(family, stored))
-        encoder.load_state_dict(weight_names.from_hub_names(family, stored, encoder.state_dict()), assign=True)
+        if encoder.is_adapted:
+            encoder._whole_model.load(stored)
+        else:
+            encoder.load_state_dict(weight_names.from_hub_names(family, stored, encoder.state_dict()), assign=True)
         with files.parsing(CONFIG_FILE) as settings:
             tied = settings.get("tie_word_embeddings", True)
             fitted = settings.get(_STANDARDISERS, {})
@@ -183,8 +192,10 @@ class BertEncoder(bert.Transformer):
         fitted = {key: asdict(standardiser) for key, standardiser in self.standardisers.items()}
         settings = self.config.to_json() | ({_STANDARDISERS: fitted} if fitted else {})
         write_json(folder / CONFIG_FILE, settings)
-        weights = weight_names.to_hub_names(self.config.family, self.state_dict())
-        write_tensors(folder / WEIGHTS_FILE, weights)
+        if self.is_adapted:
+            write_tensors(folder / WEIGHTS_FILE, self._whole_model.model.state_dict())
+        else:
+            write_tensors(folder / WEIGHTS_FILE, weight_names.to_hub_names(self.config.family, self.state_dict()))
         self.tokenizer.save(folder)
         max_length = self.tokenizer.max_length
         Extras(max_length, self.sentence_vectors, self.learnt_rows, self.stored_heads, self.base_model).write(folder)
@@ -195,6 +206,22 @@ class BertEncoder(bert.Transformer):
         if self.sentence_vectors is None:
             return None
         return "first" if self.sentence_vectors.poolings[0] == "cls" else "mean"
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether `transformers` runs it. Then `layers` holds just one module, which is the whole model."""
+        return isinstance(self.config, adapted.AdaptedConfig)
+
+    def require_native(self, option: str) -> None:
+        require(
+            not self.is_adapted,
+            f"{option} does not work on a {self.config.model_type!r} encoder, which runs through transformers. "
+            "Leave it out, or choose an encoder of a built-in family.",
+        )
+
+    @property
+    def word_vectors(self) -> Tensor:
+        return (self._whole_model.model.get_input_embeddings() if self.is_adapted else self.embeddings.words).weight
 
     @property
     def width(self) -> int:
@@ -218,12 +245,15 @@ class BertEncoder(bert.Transformer):
     def use_precision(self, precision: str) -> Self:
         """Change the precision of the matmuls. The weights themselves stay as they are, in fp32."""
         require_choice("precision", precision, ["auto", *hardware.PRECISIONS])
+        if precision == "int8":
+            self.require_native("precision='int8'")
         self.asked_precision = precision
         cpu.use_int8(self, precision == "int8")
         return self
 
     def compile(self, **options: Any) -> None:
         """Fuse all that follows attention in each layer, for any number of tokens. `torch.compile` takes `options`."""
+        self.require_native("compile")
         require(self.precision != "int8", "int8 has kernels of its own. Leave compile out, or use precision='auto'.")
         for layer in self.layers:
             compiled = torch.compile(vars(type(layer))["feed_forward"], **{"dynamic": True, **options})
@@ -242,12 +272,17 @@ class BertEncoder(bert.Transformer):
 
     def pack(self, sequences: Sequence[Tokens]) -> PackedBatch:
         heads = self.config.num_attention_heads
-        if self.device == hardware.CPU:
+        if self.is_adapted:
+            batch = pack(sequences, heads, self.device, cast(Any, adapted.Padding))
+        elif self.device == hardware.CPU:
             batch = cpu.pack(sequences, heads, self.width, training=self.training)
         else:
             flash = self.flash_attention and not hasattr(self.embeddings, "attention_bias")
             flash = flash and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
-            batch = pack(sequences, heads, self.device, FlashAttention if flash else BlockAttention)
+            if flash and self.cuda_graphs:
+                batch = cuda_graphs.pack(sequences, self, self.config, self.device)
+            else:
+                batch = pack(sequences, heads, self.device, FlashAttention if flash else BlockAttention)
         cached = [tokens.cached for tokens in sequences if tokens.cached]
         if len(cached) < len(sequences):
             return batch
@@ -260,9 +295,7 @@ class BertEncoder(bert.Transformer):
         was_training, ready = self.training, list(sequences)
         set_mode([self], training=False)
         for members in self._batches(sequences):
-            with self.autocast():
-                batch = self.pack([sequences[at] for at in members])
-                [states] = deque(self.hidden_states(batch, depth, only_outputs=False), maxlen=1)
+            states = self._last_states(self.pack([sequences[at] for at in members]), depth, only_outputs=False)
             lengths = [len(sequences[at]) for at in members]
             for at, own in zip(members, states[: sum(lengths)].split(lengths), strict=True):
                 ready[at] = replace(sequences[at], cached=(depth, own))
@@ -275,10 +308,7 @@ class BertEncoder(bert.Transformer):
 
     def forward(self, batch: PackedBatch, depth: int | None = None) -> Tensor:
         """Return one fp32 vector for each span of the batch's sequences, in order, after all layers or `depth`."""
-        with self.autocast():
-            # Only the newest state is held, so that prediction's memory does not grow with the depth.
-            [rows] = deque(self.hidden_states(batch, depth, only_outputs=True), maxlen=1)
-        return batch.pool(rows.float())
+        return batch.pool(self._last_states(batch, depth, only_outputs=True).float())
 
     def read(self, sequences: Sequence[Tokens], depth: int | None = None) -> Tensor:
         """As `forward`, but for any number of sequences: without gradients, it takes as many batches as they need."""
@@ -302,6 +332,7 @@ class BertEncoder(bert.Transformer):
         return self.require_pooler()(vectors).tanh()
 
     def require_pooler(self) -> nn.Linear:
+        self.require_native("pooling='pooler'")
         if self.pooler is None:
             raise InputError("This checkpoint has no pooler. Use pooling='first' or pooling='mean'.")
         return self.pooler
@@ -359,6 +390,7 @@ class BertEncoder(bert.Transformer):
         >>> found.tokens, found.layers.shape
         (['[CLS]', 'a', 'cat', 'nap', '##s', '.', '[SEP]'], (3, 7, 128))
         """
+        self.require_native("token_vectors")
         set_mode([self], training=False)
         inputs = [example.input for example in as_examples(texts)]
         sequences = self.tokenizer.encode(inputs)
@@ -372,10 +404,24 @@ class BertEncoder(bert.Transformer):
             found |= {at: part.numpy(force=True).copy() for at, part in zip(members, parts, strict=True)}
         return [TokenVectors(*self.tokenizer.show(text), found[at]) for at, text in enumerate(inputs)]
 
+    @property
+    def _whole_model(self) -> adapted.WholeModel:
+        return cast(adapted.WholeModel, self.layers[0])
+
+    def _last_states(self, batch: PackedBatch, depth: int | None, *, only_outputs: bool) -> Tensor:
+        states = cuda_graphs.last_states(self, batch, depth, hardware.activation_type(self.precision))
+        if states is not None:
+            return states.index_select(0, batch.output_tokens) if only_outputs else states
+        with self.autocast():
+            # Only the newest state is held, so that prediction's memory does not grow with the depth.
+            return deque(self.hidden_states(batch, depth, only_outputs=only_outputs), maxlen=1)[0]
+
     def _batches(self, sequences: Sequence[Tokens]) -> list[list[int]]:
         return list(batch_by_tokens(list(map(len, sequences)), self.tokens_per_prediction_pass))
 
     def _depth(self, layer: int) -> int:
         count = len(self.layers)
+        if layer != -1:
+            self.require_native("layer=")
         require(layer in range(-count - 1, count + 1), f"layer must be from 0 to {count}, or -1 for the last.")
         return int(layer) % (count + 1)

@@ -121,6 +121,24 @@ _MPNET = replace(
     config_defaults={"pad_token_id": 1, "type_vocab_size": 0},
 )
 
+_ELECTRA = Family(
+    "ElectraModel",
+    "electra.",
+    {ours: theirs for ours, theirs in _BERT.modules.items() if ours != "pooler"}
+    | {"embeddings.widen": ["embeddings_project"]},
+    {
+        **_ROBERTA.heads,
+        "words": {
+            "dense": "generator_predictions.dense",
+            "norm": "generator_predictions.LayerNorm",
+            "output": "generator_lm_head",
+        },
+    },
+    network="electra",
+    classifier_activation="gelu",
+    config_defaults={"hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024},
+)
+
 _MODERN_HEAD = {"dense": "head.dense", "norm": "head.norm", "output": "classifier"}
 _MODERNBERT = Family(
     "ModernBertModel",
@@ -159,7 +177,9 @@ _MODERNBERT = Family(
 
 FAMILIES = {
     "bert": _BERT,
+    "camembert": replace(_ROBERTA, architecture="CamembertModel"),
     "distilbert": _DISTILBERT,
+    "electra": _ELECTRA,
     "modernbert": _MODERNBERT,
     "mpnet": _MPNET,
     "roberta": _ROBERTA,

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from torch import nn
 
 from extrabert.errors import require
+from extrabert.model.config import BertConfig
 
 _TRAINING_THREAD = WeakKeyDictionary[nn.Module, int]()
 
@@ -32,7 +33,7 @@ def without_dropout(network: nn.Module) -> Iterator[None]:
     for module in before:
         if isinstance(module, nn.Dropout):
             module.p = 0.0
-        elif module is not network and hasattr(module, "config"):
+        elif module is not network and isinstance(vars(module).get("config"), BertConfig):
             vars(module)["config"] = replace(vars(module)["config"], attention_probs_dropout_prob=0.0)
     try:
         yield
@@ -46,6 +47,10 @@ def set_mode(modules: Sequence[nn.Module], *, training: bool) -> None:
     for module in modules:
         if module.training != training:
             module.train(training)
+
+
+def another_thread_trains() -> bool:
+    return bool(set(_TRAINING_THREAD.values()) - {threading.get_ident()})
 
 
 def _require_no_other_thread(modules: Iterable[nn.Module]) -> None:

@@ -20,6 +20,7 @@ def head_kind_of(settings: Mapping[str, Any]) -> str | None:
 
 
 def task_and_weights(kind: str, settings: Mapping[str, Any], encoder: BertEncoder) -> tuple[Task, dict[str, Tensor]]:
+    encoder.require_native("Loading a head that transformers fine-tuned")
     weights = encoder.stored_heads[kind]
     require("output.weight" in weights, f"{encoder.name} lacks its head's weights. Load it with eb.BertEncoder.")
     pooling: Pooling = "mean" if kind == "sequences" and settings.get("classifier_pooling") == "mean" else "first"

@@ -27,13 +27,13 @@ from extrabert.model.checkpoints.files import CONFIG_FILE, EXTRAS_FILE, TASKS_FI
 from extrabert.model.modes import set_mode
 from extrabert.multitask import branches, fine_tuned, new_labels, publishing, saving
 from extrabert.multitask.task_table import TaskTable
-from extrabert.serving.export import cache, onnx_export, transformers_export
+from extrabert.serving.export import cache, onnx_export, sentence_export, transformers_export
 from extrabert.serving.runtime import ExportedModel, engines
 from extrabert.serving.runtime.manifest import is_only_an_export
 from extrabert.storage.folders import save_folder, write_digests
 from extrabert.tasks import TASKS, Encoded, Task
 from extrabert.tasks.rows import Row, by_task, length_of
-from extrabert.tasks.task import holding_vectors
+from extrabert.tasks.task import holding_vectors, joined_vectors
 from extrabert.tokenization.batching import batch_by_tokens
 
 # Fewer rows have no useful statistics of their own: two always normalise to -1 and 1.
@@ -139,6 +139,8 @@ class MultiTaskModel(nn.Module, Predictor):
         """Let a task train its own copy of the top `count` layers. The layers below still run once for all tasks."""
         has, layers = len(self.branch(name)), len(self.encoder.layers)
         require_count("own_layers", count, least=0)
+        if count:
+            self.encoder.require_native("own_layers")
         require(count <= layers, f"The encoder has {layers} layers, so {name!r} cannot own {count}. Give it fewer.")
         require(count >= has, f"{name!r} has trained {has} layers of its own. For fewer, start anew with replace_task.")
         require(not (count and self.task(name).stored_head), f"{name!r} pre-trains the encoder, so it owns no layers.")
@@ -170,7 +172,8 @@ class MultiTaskModel(nn.Module, Predictor):
 
     def apply_head(self, name: str, vectors: Tensor, items: Sequence[Encoded] = ()) -> Tensor:
         task, head = self._tasks[name], self.head(name)
-        recipe, has_windows = task.head, task.reads == "text" and task.max_windows and len(vectors) > len(items) > 0
+        # Tracing gives no items, and must not reach `len(vectors)`, which would fix the graph's batch size.
+        recipe, has_windows = task.head, task.reads == "text" and task.max_windows and 0 < len(items) < len(vectors)
         if recipe.pooling == "pooler":
             vectors = self.encoder.apply_pooler(vectors)
         if recipe.siamese:
@@ -197,8 +200,9 @@ class MultiTaskModel(nn.Module, Predictor):
         items = by_task(rows)
         set_mode([self.encoder, *self.modules_of(items)], training=False)
         self.training = False
-        # A siamese head's texts often come again in other pairs, as a query does with each of its candidates.
-        apart = [name for name, own in items.items() if self.tasks[name].head.siamese and len(own) > 1]
+        # Such texts often come again in other pairs, as a query does with each of its candidates.
+        apart = [name for name, own in items.items() if self.tasks[name].encodes_texts_apart and len(own) > 1]
+        apart = [name for name in apart if any(len(item.sequences) > 1 for item in items[name])]
         if apart := [name for name in apart if items[name][0].vectors is None]:
             ready = self.with_vectors([{name: row[name] for name in apart if name in row} for row in rows])
             rows = [{**row, **own} for row, own in zip(rows, ready, strict=True)]
@@ -230,16 +234,20 @@ class MultiTaskModel(nn.Module, Predictor):
             self.write_card(staging, Path(folder).expanduser())
             write_digests(staging)
 
-        save_folder(folder, write, own_if=[TASKS_FILE, EXTRAS_FILE], overwrite=overwrite)
+        save_folder(
+            folder, write, own_if=[TASKS_FILE, EXTRAS_FILE], optional=sentence_export.FILES, overwrite=overwrite
+        )
 
     def export_transformers(self, folder: str | Path, task: str | None = None, *, overwrite: bool = False) -> None:
-        """Write one task as a checkpoint that `transformers.pipeline` opens, and that gives the same outputs."""
+        """Write one task as a checkpoint that `transformers.pipeline` opens, and that gives the same outputs.
+
+        A retrieval task becomes a checkpoint for `sentence-transformers`.
+        """
         require(task is not None or len(self.tasks) == 1, f"Name one of the tasks {quote_list(self.tasks)} with task=.")
         name = next(iter(self._tasks)) if task is None else task
         its_task, learnt_rows = self.task(name), self.encoder.learnt_rows.merged(self.provenance[name].learnt_rows)
-        transformers_export.export(
-            self.encoder_of(name), name, its_task, self.head(name), learnt_rows, folder, overwrite
-        )
+        export = sentence_export.export if sentence_export.fits(its_task) else transformers_export.export
+        export(self.encoder_of(name), name, its_task, self.head(name), learnt_rows, folder, overwrite)
 
     def export_onnx(
         self, folder: str | Path, tasks: Sequence[str] | None = None, *, int8: bool = False, overwrite: bool = False
@@ -249,6 +257,7 @@ class MultiTaskModel(nn.Module, Predictor):
         Returns the largest relative difference from the model's own outputs, on texts of several lengths.
         """
         require(tasks is None or (tasks and not isinstance(tasks, str)), "tasks must be a list of task names.")
+        self.encoder.require_native("export_onnx")
         set_mode([self.encoder, *self.modules_of(self.tasks)], training=False)
         model = self
         if (self.encoder.precision, self.encoder.device) != ("fp32", hardware.CPU):
@@ -271,6 +280,11 @@ class MultiTaskModel(nn.Module, Predictor):
         self.encoder.write_files(folder)
         saving.write(folder, self._tasks, self.scores, self.provenance, self.untrained)
         saving.write_weights(folder, self.heads, self.branches)
+        # That library would run the shared layers, so a task with layers of its own needs an export.
+        for name in [name for name in self._tasks if sentence_export.fits(self.task(name)) and not self.branch(name)][
+            :1
+        ]:
+            sentence_export.write_modules(folder, self.encoder, self.task(name), self.head(name))
 
     def write_card(self, staging: Path, folder: Path) -> None:
         saving.write_card(staging, folder, self.model_card(folder.resolve().name))
@@ -312,6 +326,7 @@ class MultiTaskModel(nn.Module, Predictor):
             if is_only_an_export(name):
                 return ExportedModel.from_pretrained(name, backend=backend, precision=precision)
             model = cls.from_pretrained(name, revision=revision, device="cpu", precision="fp32", task=task)
+            model.encoder.require_native(f"backend={backend!r}")
             return cache.on_engine(model, list(model.tasks), backend, precision)
         require(not is_only_an_export(name), f"{name} is an export, which torch cannot run. Give backend='onnx'.")
         chosen_device = hardware.choose_device(device, precision)
@@ -335,7 +350,7 @@ class MultiTaskModel(nn.Module, Predictor):
 
     def _set_task(self, name: str, task: Task, seed: int) -> None:
         require(isinstance(task, Task), f"{name!r} must be a task such as eb.Regression(0, 5), not {quoted(task)}.")
-        task = self._on_this_encoder(task)
+        task = task.for_encoder(self.encoder)
         recipes.to_json(task)  # What could not be saved should fail now, and not after training.
         if task.head.pooling == "pooler":
             self.encoder.require_pooler()
@@ -355,14 +370,10 @@ class MultiTaskModel(nn.Module, Predictor):
         others = {task: values for task, values in self.scores.tasks.items() if task != name} if self.scores else {}
         self.scores = self.summarise(others) if others else None
 
-    def _on_this_encoder(self, task: Task) -> Task:
-        head = task.head.with_default_pooling(self.encoder.trained_pooling)
-        return task if head is task.head or task.reads != "text" else replace(task, head=head)
-
     def _change_task(self, name: str, task: Task) -> None:
         require(name in self._tasks, f"The model has no task {name!r}. To give it one with a fresh head, use add_task.")
         require(isinstance(task, Task), f"{name!r} must be a task such as eb.Regression(0, 5), not {quoted(task)}.")
-        task = self._on_this_encoder(task)
+        task = task.for_encoder(self.encoder)
         require(
             all(getattr(task, a, None) == getattr(self._tasks[name], a, None) for a in ("head", "outputs", "reads")),
             f"That task does not fit the head that {name!r} has. For a fresh head, use replace_task, or add_task.",
@@ -402,7 +413,5 @@ class MultiTaskModel(nn.Module, Predictor):
             }
         vectors = branches.read(self.encoder, {name: self.branch(name) for name in uncached}, sequences, owners)
         for name in items.keys() - vectors.keys():
-            vectors[name] = hardware.to_device(
-                np.concatenate([item.vectors for item in items[name]]), self.encoder.device
-            )
+            vectors[name] = hardware.to_device(joined_vectors(items[name]), self.encoder.device)
         return {name: vectors[name] for name in items}

@@ -28,7 +28,6 @@ def locked(folder: Path, seconds_to_wait: float = 0) -> Iterator[None]:
     """Make the folder, and keep other writers out of it. A new folder that stays empty is removed again."""
     new_folders = [path for path in (folder, *folder.absolute().parents) if not path.exists()]
     try:
-        # Before Python 3.13, `tempfile` would retry for hours in a folder that Windows does not let it write to.
         probe = folder / f"{_WRITING}-{uuid.uuid4().hex}"
         probe.mkdir(parents=True)
         shutil.rmtree(probe, ignore_errors=True)
@@ -51,7 +50,7 @@ def replacing_files(folder: Path) -> Iterator[Path]:
         staging.mkdir()
         try:
             yield staging
-            for path in staging.iterdir():
+            for path in filter(Path.is_file, staging.rglob("*")):
                 # safetensors writes owner-only files; the new folder's mode shows what the user's umask asks for.
                 path.chmod(staging.stat().st_mode & 0o666)
                 with path.open("r+b") as file:
@@ -151,6 +150,8 @@ def _flush_names(folder: Path) -> None:
 def _move_into_place(folder: Path) -> None:
     waiting = folder / _COMMITTED
     if waiting.is_dir():
-        for path in sorted(waiting.iterdir()):
-            path.replace(folder / path.name)
-        waiting.rmdir()
+        for path in sorted(filter(Path.is_file, waiting.rglob("*"))):
+            target = folder / path.relative_to(waiting)
+            target.parent.mkdir(exist_ok=True)
+            path.replace(target)
+        shutil.rmtree(waiting)

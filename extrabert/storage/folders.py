@@ -15,7 +15,7 @@ from torch import Tensor
 from extrabert import distributed
 from extrabert.errors import InputError, quote_list, require
 from extrabert.storage.atomic import committed, locked, replacing_files
-from extrabert.storage.snapshot import DIGESTS_FILE, Snapshot, digest, reading, write_json
+from extrabert.storage.snapshot import DIGESTS_FILE, Snapshot, digest, read_digests, reading, write_json
 
 
 class TensorSnapshot(Snapshot):
@@ -32,11 +32,17 @@ class TensorSnapshot(Snapshot):
 
 
 def save_folder(
-    folder: str | Path, write_files: Callable[[Path], None], *, own_if: Collection[str], overwrite: bool = False
+    folder: str | Path,
+    write_files: Callable[[Path], None],
+    *,
+    own_if: Collection[str],
+    optional: Collection[str] = (),
+    overwrite: bool = False,
 ) -> None:
     """Replace the files that `write_files` writes, all or none, from the first process alone.
 
     Files that are already there are ours to replace only if the folder has one of the names in `own_if`.
+    An `optional` file that an earlier save wrote, and this one does not, is removed.
     """
     path = Path(folder).expanduser()
 
@@ -45,8 +51,15 @@ def save_folder(
             write_files(staging)
             if not overwrite:
                 require_free(path, [file.name for file in staging.iterdir()], own_if)
+            outdated = [name for name in optional if not (staging / name).exists() and _is_ours(path, name)]
+        for name in outdated:
+            (path / name).unlink(missing_ok=True)
 
     distributed.write_once(save)
+
+
+def _is_ours(folder: Path, name: str) -> bool:
+    return (folder / name).exists() and name in read_digests(folder / DIGESTS_FILE)["files"]
 
 
 def require_free(folder: Path, names: Collection[str], own_if: Collection[str] = ()) -> None:
@@ -57,7 +70,7 @@ def require_free(folder: Path, names: Collection[str], own_if: Collection[str] =
 
 def write_digests(folder: Path, **more: Any) -> None:
     """Record the digest of each file that the folder has so far."""
-    digests = {path.name: digest(path) for path in sorted(folder.iterdir())}
+    digests = {path.name: digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
     write_json(folder / DIGESTS_FILE, {"files": digests, **more})
 
 

@@ -6,6 +6,7 @@ from extrabert.tasks.multi_label import MultiLabel
 from extrabert.tasks.next_sentence import NextSentence
 from extrabert.tasks.question_answering import QuestionAnswering
 from extrabert.tasks.regression import Regression
+from extrabert.tasks.retrieval import Retrieval
 from extrabert.tasks.tagging import Tagging
 from extrabert.tasks.task import TASKS, Encoded, Task, register_task
 
@@ -18,6 +19,7 @@ __all__ = [
     "NextSentence",
     "QuestionAnswering",
     "Regression",
+    "Retrieval",
     "Tagging",
     "Task",
     "register_task",

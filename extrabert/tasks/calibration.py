@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MIN_EXAMPLES = 30
 _FOLDS, _BINS, _CUTOFFS = 5, 10, 100
+_NEARLY_BEST = 0.01
 _ACCURACIES_SHOWN = (0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
 # One number needs few examples, and with thousands of classes each is costly.
 _MAX_OUTPUTS = 2_000_000
@@ -52,7 +53,10 @@ def fit_offsets(logits: Tensor, classes: Tensor) -> tuple[float, ...]:
         return float((2 * (chosen * truth).sum(0) / (chosen + truth).sum(0).clamp(min=1e-9)).mean())
 
     candidates = [(log_shares.max() - log_shares) * part for part in np.linspace(0, 1, 21)]
-    return tuple(round(offset, 3) for offset in max(candidates, key=macro_f1).tolist())
+    scores = np.array(list(map(macro_f1, candidates)))
+    # One dev row can decide which is best. The middle one of the nearly best is safer on new rows.
+    good = np.flatnonzero(scores >= scores.max() - _NEARLY_BEST)
+    return tuple(round(offset, 3) for offset in candidates[good[(len(good) - 1) // 2]].tolist())
 
 
 def fit_cutoffs(confidences: NDArray[Any], are_right: NDArray[np.bool_]) -> tuple[tuple[float, float, float], ...]:

@@ -61,7 +61,8 @@ class MaskedLM(Task):
 
         config = encoder.config
         activation = getattr(config, "classifier_activation", config.hidden_act)
-        head = Dense(activation, config.layer_norm_eps, dropout=0).with_output(encoder.width, TiedOutput(encoder))
+        recipe = Dense(activation, config.layer_norm_eps, dropout=0)
+        head = recipe.with_output(encoder.width, encoder.word_vectors.shape[1], TiedOutput(encoder))
         if stored := encoder.stored_heads.get("words"):
             load_stored(head, stored)
         return head

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -82,6 +82,14 @@ def holding_vectors(encoded: Sequence[Encoded], vectors: NDArray[np.float32]) ->
         )
         start += item.spans
     return held
+
+
+def joined_targets(encoded: Iterable[Encoded]) -> NDArray[Any]:
+    return np.concatenate([cast(NDArray[Any], item.targets) for item in encoded])
+
+
+def joined_vectors(encoded: Iterable[Encoded]) -> NDArray[np.float32]:
+    return np.concatenate([cast(NDArray[np.float32], item.vectors) for item in encoded])
 
 
 def text_vectors(encoded: Sequence[Encoded]) -> NDArray[np.float32]:
@@ -198,6 +206,24 @@ class Task(Detectable, Reportable, Exportable, ABC):
     def takes_pairs(self) -> bool | None:
         """None until the user or training has decided."""
         return self.head.siamese or self.pairs
+
+    @property
+    def encodes_texts_apart(self) -> bool:
+        """Then a text that comes in several pairs is read only once in prediction."""
+        return self.head.siamese
+
+    def for_encoder(self, encoder: BertEncoder) -> Self:
+        """Return a copy with the defaults that depend on the checkpoint, such as its pooling."""
+        head = self.head.with_default_pooling(encoder.trained_pooling)
+        return self if head is self.head or self.reads != "text" else replace(self, head=head)
+
+    def loss_of(self, outputs: Tensor, encoded: Sequence[Encoded]) -> Tensor:
+        """`loss` on these examples' targets. Override it where the loss needs more of them than that."""
+        from extrabert.model.hardware import to_device
+
+        targets = joined_targets(encoded)
+        targets = targets.astype(np.float32) if targets.dtype == np.float64 else targets
+        return self.loss(outputs, to_device(targets, outputs.device))
 
     def length_limit(self, tokenizer: Tokenizer) -> int:
         """The most tokens of one input that are read."""

@@ -81,7 +81,7 @@ class Tokenizer:
         wanted, room = located.tokens_of(spans), self.room()
         require(len(wanted) and (wanted[:, 0] < wanted[:, 1]).all(), f"A span of {quoted(text)} holds no token.")
         require(np.ptp(wanted) <= room, f"The spans of {quoted(text)} are over {room} tokens apart. Shorten the text.")
-        start = max(0, min((wanted.min() + wanted.max() - room + 1) // 2, len(located) - room))
+        start = max(0, min((int(wanted.min() + wanted.max()) - room + 1) // 2, len(located) - room))
         tokens, offset = self.join(located.ids[start : start + room])
         moved = tuple((first, stop) for first, stop in (wanted - start + offset).tolist())
         return replace(tokens, spans=moved, cut=len(located) > room)

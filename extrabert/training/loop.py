@@ -11,6 +11,7 @@ from extrabert import distributed
 from extrabert.errors import DivergedError, require
 from extrabert.gradients import Strategy
 from extrabert.interrupts import Interrupts, stop
+from extrabert.model import cuda_graphs
 from extrabert.model.cpu.memory import keeping_all_freed_memory
 from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
@@ -106,6 +107,7 @@ class TrainingLoop:
         chosen = {"encoder": self.model.encoder.name, **asdict(self.schedule.budget), **asdict(self.settings)}
         self.report.settings = {name: value for name, value in chosen.items() if value is not None}
         with self.interrupts, keeping_all_freed_memory(self.model.encoder.device), ExitStack() as started:
+            started.callback(cuda_graphs.release, self.model.encoder)
             for callback in self.callbacks:
                 callback.on_start(self.report, self.schedule.total)
                 started.callback(callback.on_end, self.report)
@@ -136,7 +138,7 @@ class TrainingLoop:
             tokens_per_pass=settings.tokens_per_pass,
             loss_scale=self.optimizer.loss_scale,
             want_gram=with_cosines,
-            unsplit_tasks=[name for name, data in self.tasks.items() if data.compares_rows],
+            compare_rows=[name for name, data in self.tasks.items() if data.compares_rows],
         )
         if not self.has_updated:
             self.has_updated = True

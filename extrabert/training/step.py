@@ -1,9 +1,8 @@
 """The gradient of one optimiser step."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,8 +11,9 @@ from extrabert.errors import require
 from extrabert.gradients import Strategy
 from extrabert.model import hardware
 from extrabert.multitask import MultiTaskModel
-from extrabert.tasks import Encoded, Task
+from extrabert.tasks import Encoded
 from extrabert.tasks.rows import Row, by_task, length_of
+from extrabert.training.gradient_cache import WholeStepLoss
 from extrabert.training.micro_batches import default_tokens_per_pass, micro_batches, share
 
 TaskLosses = dict[str, Tensor]
@@ -36,14 +36,14 @@ def compute_gradients(
     tokens_per_pass: int | None = None,
     loss_scale: Tensor | float = 1.0,
     want_gram: bool = False,
-    unsplit_tasks: Collection[str] = (),
+    compare_rows: Collection[str] = (),
 ) -> StepResult:
     """Leave the gradient of all the rows, times `loss_scale`, in each parameter's `grad`.
 
     Every process passes the same rows and computes its share of them, in micro-batches. A task's loss is a sum divided
     by its count in the whole step, so dropout and batch norm apart, any split gives the same gradient.
     `key` is the seed and the step's number.
-    The rows of `unsplit_tasks`, whose losses compare rows, stay in one micro-batch of one process.
+    `compare_rows` names the tasks whose losses need the whole step, besides those that say so themselves.
     """
     device, items = model.encoder.device, by_task(rows)
     counts = {name: count for name in items if (count := sum(item.count for item in items[name]))}
@@ -51,15 +51,30 @@ def compute_gradients(
         return StepResult([], torch.zeros(0, device=device))
     balance = strategy.loss_weights({name: len(items[name]) for name in counts})
     loss_weights = {name: model.tasks[name].weight * balance[name] for name in counts}
-    mine = share(_labelled_for(counts, rows), distributed.rank(), distributed.world_size(), unsplit_tasks)
+    mine = share(_labelled_for(counts, rows), distributed.rank(), distributed.world_size())
     max_tokens = tokens_per_pass or default_tokens_per_pass(model.encoder, max(map(length_of, mine), default=0))
 
     def passes(tasks: Sequence[str], group: int, backward: Callable[[TaskLosses], None]) -> TaskLosses:
         """Run these tasks' rows, and return their local losses. `group` varies the dropout seed."""
         totals = dict.fromkeys(tasks, torch.zeros((), device=device))
-        for index, part in enumerate(micro_batches(model, _labelled_for(tasks, mine), max_tokens, unsplit_tasks)):
+        parts = list(micro_batches(model, _labelled_for(tasks, mine), max_tokens))
+        whole_step: dict[str, WholeStepLoss] = {}
+        comparing = [name for name in tasks if name in compare_rows or model.tasks[name].compares_rows]
+
+        def outputs_of(index: int) -> dict[str, Tensor]:
             with hardware.seeded(device, *key, distributed.rank(), group, index):
-                losses = _losses(model, part, counts)
+                return model(parts[index])
+
+        if comparing and (len(parts) > 1 or distributed.world_size() > 1):
+            first = _first_pass(parts, comparing, outputs_of)
+            whole_step = {n: WholeStepLoss(model.tasks[n], items[n], first[n], device) for n in comparing}
+        for index, part in enumerate(parts):
+            with hardware.seeded(device, *key, distributed.rank(), group, index):
+                outputs, losses = model(part), TaskLosses()
+                for name, own in by_task(part).items():
+                    cached, task = whole_step.get(name), model.tasks[name]
+                    loss = cached.of_part(index, outputs[name]) if cached else task.loss_of(outputs[name], own)
+                    losses[name] = loss / counts[name]
                 backward({name: loss_weights[name] * loss * loss_scale for name, loss in losses.items()})
             totals |= {name: totals[name] + loss.detach() for name, loss in losses.items()}
         return totals
@@ -133,16 +148,17 @@ class _TaskGradients:
         return gram
 
 
-def loss_of(task: Task, outputs: Tensor, items: Sequence[Encoded]) -> Tensor:
-    targets = np.concatenate([item.targets for item in items])
-    targets = targets.astype(np.float32) if targets.dtype == np.float64 else targets
-    return task.loss(outputs, hardware.to_device(targets, outputs.device))
-
-
-def _losses(model: MultiTaskModel, rows: Sequence[Row], counts: Mapping[str, int]) -> TaskLosses:
-    """One micro-batch's part of each task's mean loss."""
-    outputs, batch = model(rows), by_task(rows)
-    return {name: loss_of(model.tasks[name], outputs[name], items) / counts[name] for name, items in batch.items()}
+def _first_pass(
+    parts: Sequence[Sequence[Row]], tasks: Collection[str], outputs_of: Callable[[int], dict[str, Tensor]]
+) -> dict[str, dict[int, tuple[Sequence[Encoded], Tensor]]]:
+    """Gradients stay on, because without them the encoder would batch, and so drop out, differently."""
+    found: dict[str, dict[int, tuple[Sequence[Encoded], Tensor]]] = {name: {} for name in tasks}
+    for index, items in enumerate(map(by_task, parts)):
+        if present := items.keys() & tasks:
+            outputs = {name: own.detach() for name, own in outputs_of(index).items()}
+            for name in present:
+                found[name][index] = items[name], outputs[name]
+    return found
 
 
 def _all_reduce_gradients(model: MultiTaskModel, losses: TaskLosses) -> Tensor:

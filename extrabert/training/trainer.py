@@ -138,6 +138,9 @@ class MultiTaskTrainer:
     def _encoder_set_up(self) -> Iterator[None]:
         """Apply the settings that change the encoder, for the length of a run."""
         encoder, count = self.model.encoder, self.settings.frozen_layers
+        for name in ("frozen_layers", "layer_decay", "activation_checkpointing"):
+            if getattr(self.settings, name) != getattr(Settings(), name):
+                encoder.require_native(name)
         require(count <= len(encoder.layers), f"frozen_layers is {count}, but the encoder has {len(encoder.layers)}.")
         lowest = [encoder.embeddings, *list(encoder.layers)[:count]] if count else []
         encoder.activation_checkpointing = self.settings.activation_checkpointing

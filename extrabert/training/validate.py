@@ -9,9 +9,8 @@ from extrabert.model import hardware
 from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
 from extrabert.registry import is_built_in
-from extrabert.tasks import Task
+from extrabert.tasks import Retrieval, Task
 from extrabert.training.evaluation import DevSets
-from extrabert.training.step import loss_of
 from extrabert.training.task_data import TaskData
 
 _TRIED_ROWS = 32
@@ -19,7 +18,8 @@ _TRIED_ROWS = 32
 
 def validate_task(model: MultiTaskModel, name: str, data: TaskData) -> None:
     task = data.task
-    if _is_built_in(task):
+    # Retrieval counts a repeated example once, so the checks below would mistake its loss.
+    if _is_built_in(task) or isinstance(task, Retrieval):
         return
     item = task.augment(data.encoded_train[0], np.random.default_rng(0))
     if not item.count:
@@ -33,7 +33,7 @@ def validate_task(model: MultiTaskModel, name: str, data: TaskData) -> None:
             f"Task {name!r}: its head gives {once.shape[-1]} numbers a row, not the {task.outputs} asked of build.",
         )
         # Copies, because a loss may change its outputs in place.
-        one, two = (loss_of(task, o.requires_grad_().clone(), [item] * n) for n, o in [(1, once), (2, twice)])
+        one, two = (task.loss_of(o.requires_grad_().clone(), [item] * n) for n, o in [(1, once), (2, twice)])
 
     def grew(factor: int) -> bool:
         return bool(one.abs() > 1e-6 and torch.isclose(factor * one, two, rtol=1e-2, atol=0))
@@ -63,15 +63,15 @@ def validate_scores(model: MultiTaskModel, name: str, data: TaskData) -> None:
 def _compares_rows(model: MultiTaskModel, name: str, data: TaskData) -> bool:
     """Whether the loss of some examples differs from the sum of their halves' losses."""
     random = np.random.default_rng(0)
-    chosen = random.permutation(len(data))[:_TRIED_ROWS]
+    chosen = random.permutation(len(data))[:_TRIED_ROWS].tolist()
     items = [data.task.augment(data.encoded_train[at], random) for at in chosen]
     halves = [[item for item in half if item.count] for half in (items[::2], items[1::2])]
     if not all(halves):
         return False
     with hardware.seeded(model.encoder.device, 0):
         outputs = [model([{name: item} for item in half])[name] for half in halves]
-        together = loss_of(data.task, torch.cat(outputs), halves[0] + halves[1])
-        apart = loss_of(data.task, outputs[0], halves[0]) + loss_of(data.task, outputs[1], halves[1])
+        together = data.task.loss_of(torch.cat(outputs), halves[0] + halves[1])
+        apart = data.task.loss_of(outputs[0], halves[0]) + data.task.loss_of(outputs[1], halves[1])
     return not torch.isclose(together, apart, rtol=1e-4, atol=1e-6)
 
 

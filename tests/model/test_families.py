@@ -39,6 +39,7 @@ def random_checkpoint(folder, tiny, family, kind="AutoModel", **more):
     shape |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 48}
     if family == "modernbert":
         shape |= {"local_attention": 8, "cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3}
+    shape |= {"embedding_size": 16} if family in ("electra", "albert") else {}
     tokenizer = AutoTokenizer.from_pretrained(tiny)
     if family == "mpnet":
         # `transformers` takes its token 1 for padding, whatever the config says.
@@ -66,6 +67,7 @@ def random_checkpoint(folder, tiny, family, kind="AutoModel", **more):
     ("family", "more"),
     [
         *((family, {}) for family in FAMILIES),
+        ("electra", {"embedding_size": 32}),
         ("modernbert", {"num_hidden_layers": 4, "position_embedding_type": "sans_pos"}),
         ("modernbert", {"attention_bias": True, "mlp_bias": True, "norm_bias": True, "local_rope_theta": 50.0}),
     ],
@@ -212,8 +214,8 @@ def test_roberta_fills_all_its_positions_and_no_more(tiny, tmp_path):
 
 
 def test_another_architecture_is_refused_with_the_list(tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "deberta-v2"}))
-    with pytest.raises(eb.InputError, match=r"'deberta-v2'.*'bert', 'distilbert', 'modernbert', 'mpnet', 'roberta'"):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
+    with pytest.raises(eb.InputError, match=r"'gpt2'.*'bert', 'camembert', 'distilbert', 'electra', 'modernbert'"):
         eb.BertEncoder.from_pretrained(tmp_path)
 
 

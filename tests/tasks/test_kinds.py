@@ -33,12 +33,12 @@ every_kind = pytest.mark.parametrize("kind", BUILT_IN_KINDS)
 
 def task_of(kind):
     task = detect_task(EXAMPLES_OF_KIND[kind](30), kind)
-    return replace(task, head=replace(task.head, dropout=0)) if kind != "masked_lm" else task
+    return replace(task, head=replace(task.head, dropout=0)) if kind not in ("masked_lm", "retrieval") else task
 
 
 def inputs_of(model, kind, name=None):
     examples, task = EXAMPLES_OF_KIND[kind](6, seed=5), model.tasks[name or kind]
-    if not task.needs_labels:
+    if not task.needs_labels and kind != "retrieval":
         return [(e.text, "a cat") if task.takes_pairs else f"[MASK] {e.text} [MASK]" for e in examples]
     return examples
 

@@ -17,7 +17,7 @@ from extrabert.model.modes import set_mode
 from extrabert.multitask import MultiTaskModel
 from extrabert.tasks import Encoded, Task
 from extrabert.tasks.rows import length_of, rows_by_group
-from extrabert.tasks.task import target_of
+from extrabert.tasks.task import joined_targets, joined_vectors, target_of
 from extrabert.training.feature_cache import add_vectors
 from extrabert.training.task_data import TaskData
 
@@ -78,7 +78,7 @@ def read_features(
 
     def features(name: str, data: TaskData) -> Features:
         dev_targets = [np.asarray([target_of(data.task, example)]) for example in data.dev]
-        targets = np.concatenate([*(item.targets for item in train[name]), *dev_targets])
+        targets = np.concatenate([joined_targets(train[name]), *dev_targets])
         return Features(_head_inputs(model, name, items[name]), torch.from_numpy(targets), len(train[name]))
 
     return {name: features(name, data) for name, data in tasks.items()}
@@ -123,7 +123,7 @@ def _head_inputs(model: MultiTaskModel, name: str, items: Sequence[Encoded]) -> 
     seen: list[Tensor] = []
     with _output_layer(model, name).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].cpu())):
         for block in chunked(items):
-            vectors = hardware.to_device(np.concatenate([item.vectors for item in block]), model.encoder.device)
+            vectors = hardware.to_device(joined_vectors(block), model.encoder.device)
             model.apply_head(name, vectors, block)
     return torch.cat(seen)
 

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from extrabert.data.cells import alphanumeric, normalise
+from extrabert.data.labels import as_mark, looks_numeric
 from extrabert.data.tables.literals import are_lists
 from extrabert.data.tables.spans import hold_spans
 from extrabert.data.tables.table import Table
@@ -15,10 +16,14 @@ PAIRS = [
     ("text", "text2"),
     ("premise", "hypothesis"),
     ("question", "sentence"),
+    ("query", "passage"),
+    ("query", "positive"),
+    ("anchor", "positive"),
 ]
 WORDS = "words?|tokens?|form"
 SENTENCE_IDS = "(sent|sentence|s|utterance|seq|sequence)(id|no|nr|num|number|idx|index)?"
 PASSAGES = ("context", "passage")
+NEGATIVES = r"(hard)?neg(ative)?(passage)?s?\d*"
 SURE_LABELS = "label|goldlabel|target"
 LABELS = "labels|class|category|sentiment|score|similarity|rating|stars|intent|topic|isduplicate"
 IDS = "id|guid|uuid|pairid"
@@ -56,6 +61,13 @@ def usual_roles(table: Table, label: int | None, *, labelled: bool) -> dict[str,
     if words and tags and not plain_labels:
         return {"text": name_of[words[0]], "label": name_of[tags[0]]}
     return {"text": name_of[words[0]]} if words and not any(re.fullmatch(TEXTS, name) for name in name_of) else {}
+
+
+def holds_negatives(table: Table, at: int) -> bool:
+    """A column of that name may also be a label, with 0 and 1 or with scores."""
+    is_named = re.fullmatch(NEGATIVES, alphanumeric(table.name_of(at))) is not None
+    cells = list(map(str, table.filled(at))) if is_named else []
+    return is_named and not (cells and all(as_mark(cell) is not None or looks_numeric(cell) for cell in cells))
 
 
 def are_yes_or_no(cells: list[Any]) -> bool:

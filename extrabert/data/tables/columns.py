@@ -146,7 +146,8 @@ def choose_columns(
     if id is None and len(ids := guessing.named(free(), IDS)) == 1:
         found["id"] = (ids[0],)
     if label is None:
-        found["label"] = guessing.labels(table, free(), text_is_named=text is not None)
+        negatives = guessing.negatives(table, free()) if "text_pair" in found else ()
+        found["label"] = negatives or guessing.labels(table, free(), text_is_named=text is not None)
     if label_is_guessed and not table.is_one_task:
         guessing.note_other_labels(table, found.get("label", ()), free())
     for at in found.get("label", ()):

@@ -50,6 +50,11 @@ def labels(table: Table, free: Free, *, text_is_named: bool) -> tuple[int, ...]:
     raise _unclear(table, "label", f"Name it with label=. {_to_learn_all(table, possible)}".strip())
 
 
+def negatives(table: Table, free: Free) -> tuple[int, ...]:
+    has_labels = any(map(usual.names_labels, free.values()))
+    return () if has_labels else tuple(at for at in free if usual.holds_negatives(table, at))
+
+
 def note_other_labels(table: Table, taken: Sequence[int], free: Free) -> None:
     # A column such as `label_text` only spells out another.
     others = [at for at in _possible_labels(table, free) if not (taken and free[at].startswith("label"))]

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from extrabert import hub
 from extrabert.errors import NotFoundError
+from extrabert.model import adapted
 from extrabert.model.config import BertConfig
+from extrabert.model.families import FAMILIES
 from extrabert.storage.folders import TensorSnapshot
 from extrabert.storage.snapshot import DIGESTS_FILE
 from extrabert.tokenization.tokenizer import TOKENIZER_FILE, TOKENIZER_SETTINGS_FILE
@@ -21,6 +23,7 @@ ENCODER_FILES = (CONFIG_FILE, WEIGHTS_FILE, TOKENIZER_FILE, TOKENIZER_SETTINGS_F
 
 _OLD_WEIGHTS_FILE = "pytorch_model.bin"
 _OLD_TOKENIZER_FILES = ["special_tokens_map.json", "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt"]
+_SENTENCEPIECE_FILES = ["spm.model", "spiece.model", "sentencepiece*.model"]
 _SENTENCE_TRANSFORMERS_FILES = ["modules.json", "sentence_*_config.json", "config_sentence_*.json", "[0-9]_*/*.json"]
 
 
@@ -38,7 +41,7 @@ def find_checkpoint(name: str | Path, revision: str | None, *more_files: str) ->
     with suppress(NotFoundError):  # Offline, the cache may lack the card. If it lacks more, the next call says so.
         read_config(TensorSnapshot(hub.download(name, [CONFIG_FILE, CARD_FILE], revision=revision)))
     files = [*ENCODER_FILES, TASKS_FILE, DIGESTS_FILE, "model*.safetensors*", f"[0-9]_*/{WEIGHTS_FILE}"]
-    files += [*_OLD_TOKENIZER_FILES, *_SENTENCE_TRANSFORMERS_FILES, *more_files]
+    files += [*_OLD_TOKENIZER_FILES, *_SENTENCEPIECE_FILES, *_SENTENCE_TRANSFORMERS_FILES, *more_files]
     folder = hub.download(name, files, revision=revision)
     # Most repositories hold both formats, so the old one is fetched only where it is the only one.
     modules = [path.relative_to(folder) for path in [folder, *folder.glob("[0-9]_Dense")]]
@@ -50,7 +53,8 @@ def find_checkpoint(name: str | Path, revision: str | None, *more_files: str) ->
 
 def read_config(files: TensorSnapshot) -> BertConfig:
     with files.parsing(CONFIG_FILE) as stored:
-        return BertConfig.from_json(stored)
+        is_native = stored.get("model_type", "bert") in list(FAMILIES)
+        return BertConfig.from_json(stored) if is_native else adapted.config_of(stored)
 
 
 def base_model(name: str | Path, files: TensorSnapshot) -> dict[str, str]:

@@ -26,7 +26,7 @@ def has_pooler(family: Family, stored: Mapping[str, Tensor]) -> bool:
 def stored_heads(family: Family, stored: Mapping[str, Tensor], *, tied: bool) -> dict[str, dict[str, Tensor]]:
     heads = {job: _stored_head(modules, stored) for job, modules in family.heads.items()}
     # Our masked LM head is tied to the embeddings, so it cannot use an untied one.
-    heads["words"].pop("output.weight", None)
+    heads.setdefault("words", {}).pop("output.weight", None)
     return heads if tied else heads | {"words": {}}
 
 

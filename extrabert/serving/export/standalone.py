@@ -79,7 +79,7 @@ def _difference(model: Model, name: str, session: Any, output: str) -> float:
         if task.reads != "text":
             read = [(row, start) for row, tokens in enumerate(sequences) for start, _ in tokens.spans]
             masks = np.argwhere(ids == tokenizer.special_tokens[tokenizer.mask_token]) if task.reads == "masks" else ()
-            row_of = {(row, place): at for at, (row, place) in enumerate(masks)}
+            row_of = {(int(row), int(place)): at for at, (row, place) in enumerate(masks)}
             actual = np.array([actual[row_of.get(where, where)] for where in read])
         expected = task.served(model([{name: item} for item in encoded])[name]).numpy()
         worst.append(np.abs(actual - expected).max() / max(1.0, np.abs(expected).max()))

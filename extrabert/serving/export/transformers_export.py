@@ -30,7 +30,7 @@ _ARCHITECTURES = {
 }
 # Small enough that tanh(x) is x to fp32's precision, for any hidden value that has been multiplied by it.
 _TANH_SCALE = 2.0**-14
-_BELOW_ANY_LOGIT = 128.0
+_BELOW_ANY_LOGIT, _WHERE_GELU_IS_STRAIGHT = 128.0, 6.0
 
 
 def export(
@@ -42,6 +42,7 @@ def export(
     folder: str | Path,
     overwrite: bool,
 ) -> None:
+    encoder.require_native("export_transformers")
     head_kind, family = _head_kind(name, task), encoder.config.family
     weights = {key: tensor.detach().cpu() for key, tensor in head.state_dict().items()}
     config, layer = encoder.config, Weights()
@@ -86,7 +87,7 @@ def _head_kind(name: str, task: Task) -> str:
 
 def _needs_a_pooling_layer(encoder: BertEncoder, task: Task) -> bool:
     """MPNet's position bias would make that layer's mean uneven, and ModernBERT can pool by itself."""
-    has_room = encoder.config.family.network == "bert" and task.outputs + SPARE_DIMENSIONS <= encoder.width
+    has_room = encoder.config.family.network in ("bert", "electra") and task.outputs + SPARE_DIMENSIONS <= encoder.width
     return type(task.head) is Linear and task.head.pooling == "mean" and has_room
 
 
@@ -114,7 +115,7 @@ def _as_stored_head(encoder: BertEncoder, name: str, task: Task, head_kind: str,
             return output
         if head.pooling == "pooler" and activation == "tanh":
             return output | {f"dense.{key}": t.cpu() for key, t in encoder.require_pooler().state_dict().items()}
-        if head.pooling == "first" and activation in ("tanh", "relu"):
+        if head.pooling == "first" and activation in ("tanh", "relu", "gelu"):
             return _through_a_hidden_layer(output["output.weight"], output["output.bias"], activation, encoder)
     wanted = f"Dense({activation!r}, {native.norm_eps}, " if "norm" in modules else "Linear("
     raise InputError(
@@ -126,10 +127,11 @@ def _as_stored_head(encoder: BertEncoder, name: str, task: Task, head_kind: str,
 def _through_a_hidden_layer(weight: Tensor, bias: Tensor, activation: str, encoder: BertEncoder) -> Weights:
     """A hidden layer that changes nothing, because it keeps its values where the activation is a straight line."""
     scale, shift = _TANH_SCALE, torch.zeros(encoder.width)
-    if activation == "relu":
+    if activation != "tanh":
         *_, norm = (module for module in encoder.modules() if isinstance(module, nn.LayerNorm))
         # No output of layer norm can be further below zero.
         scale, shift = 1.0, (norm.weight.abs() * encoder.width**0.5 + norm.bias.abs()).detach().cpu()
+        shift += _WHERE_GELU_IS_STRAIGHT * (activation == "gelu")
     hidden = {"dense.weight": torch.eye(encoder.width) * scale, "dense.bias": shift}
     return hidden | {"output.weight": weight / scale, "output.bias": bias - weight @ shift}
 

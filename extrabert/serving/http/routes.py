@@ -18,7 +18,7 @@ from extrabert.serving.http import work
 from extrabert.serving.http.batcher import Batcher, Work
 from extrabert.serving.http.limits import Limits, RefusedError, as_json
 from extrabert.serving.http.schemas import EmbedRequest, OpenAIRequest, PredictAllRequest, PredictRequest, RerankRequest
-from extrabert.tasks import Regression, Task
+from extrabert.tasks import Regression, Retrieval, Task
 
 _POSITIVE_LABELS = ("1", "true", "yes", "relevant", "label_1")
 
@@ -50,6 +50,8 @@ class Routes:
     async def rerank(self, request: RerankRequest) -> Response:
         """Score each text as a pair with the query, best first."""
         able = [name for name, task in self._tasks.items() if work.has_scores(task) and task.takes_pairs is not False]
+        searches = [name for name, task in self._tasks.items() if isinstance(task, Retrieval)]
+        able = able + searches if request.task or not able else able
         if not able:
             raise RefusedError(424, "This model has no task that scores pairs.")
         require(request.task or len(able) == 1, f"Name one of {quote_list(able)} as 'task'.")
@@ -59,7 +61,10 @@ class Routes:
         answers = await self._answer(
             [name], [(request.query, text) for text in request.texts], finish, request.truncate
         )
-        scores = np.array([next(x["score"] for x in answer[name] if x["label"] == label) for answer in answers])
+        own = [answer[name] for answer in answers]
+        scores = np.array(
+            own if name in searches else [next(x["score"] for x in a if x["label"] == label) for a in own]
+        )
         scores = sigmoid(scores) if _gives_logits(task) and not request.raw_scores else scores
         ranks = [{"index": index, "score": scores[index]} for index in np.argsort(-scores, kind="stable").tolist()]
         return as_json(
@@ -68,12 +73,15 @@ class Routes:
 
     async def embed(self, request: EmbedRequest) -> Response:
         """A vector for each text."""
-        vectors, _ = await self._embed(request.inputs, request.prompt_name, request.dimensions, request.truncate)
+        vectors, _ = await self._embed(
+            request.inputs, request.task, request.prompt_name, request.dimensions, request.truncate
+        )
         return as_json((normalised(vectors) if request.normalize else vectors).tolist())
 
     async def openai_embeddings(self, request: OpenAIRequest) -> Response:
         """Unit vectors, as OpenAI's API gives them."""
-        vectors, tokens = await self._embed(request.input, None, request.dimensions, None)
+        task = request.model if isinstance(self._tasks.get(request.model or ""), Retrieval) else None
+        vectors, tokens = await self._embed(request.input, task, None, request.dimensions, None)
         rows = normalised(vectors).astype("<f4")
         encoded = (
             rows.tolist() if request.encoding_format == "float" else [base64.b64encode(row).decode() for row in rows]
@@ -104,10 +112,17 @@ class Routes:
         return [result.value for result in results]
 
     async def _embed(
-        self, given: str | list[str], prompt_name: str | None, dimensions: int | None, truncate: bool | None
+        self,
+        given: str | list[str],
+        task: str | None,
+        prompt_name: str | None,
+        dimensions: int | None,
+        truncate: bool | None,
     ) -> tuple[Vectors, int]:
         self._require_count(texts := [given] if isinstance(given, str) else given)
-        results = await self._run(work.Embed(self._model, prompt_name), list(as_examples(texts)), truncate)
+        if task is not None:
+            require_choice("task", task, self._tasks)
+        results = await self._run(work.Embed(self._model, task, prompt_name), list(as_examples(texts)), truncate)
         vectors = np.array([result.value for result in results])
         require((dimensions or 0) <= vectors.shape[1], f"This model's vectors have {vectors.shape[1]} dimensions.")
         return vectors[:, :dimensions], sum(result.tokens for result in results)

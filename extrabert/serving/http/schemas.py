@@ -35,6 +35,7 @@ class RerankRequest(_Truncating):
 
 class EmbedRequest(_Truncating):
     inputs: str | list[str]
+    task: str | None = Field(None, description="Needed where the model has several retrieval tasks.")
     normalize: bool = True
     prompt_name: str | None = None
     dimensions: int | None = Field(None, ge=1)
@@ -42,6 +43,6 @@ class EmbedRequest(_Truncating):
 
 class OpenAIRequest(BaseModel):
     input: str | list[str]
-    model: str | None = None
+    model: str | None = Field(None, description="It may name a retrieval task. Any other name is ignored.")
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = Field(None, ge=1)

@@ -8,7 +8,6 @@ import numpy as np
 
 from extrabert.data import Example
 from extrabert.decoding.arrays import on_host
-from extrabert.decoding.sentence_vectors import SentenceVectors
 from extrabert.inference.predictor import Finish, Predictor
 from extrabert.tasks import Classification, Encoded, MultiLabel, Regression, Task
 from extrabert.tasks.task import with_confidence
@@ -35,13 +34,14 @@ class Predict:
 @dataclass(frozen=True)
 class Embed:
     model: Predictor
+    task: str | None
     prompt_name: str | None
 
     def __call__(self, examples: Sequence[Example]) -> list[Result]:
-        encoder = self.model.encoder
-        recipe = encoder.sentence_vectors or SentenceVectors()
-        sequences = recipe.tokenize([example.text for example in examples], encoder.tokenizer, self.prompt_name)
-        vectors = recipe.finish(encoder.span_vectors(sequences), sequences)
+        recipe, read = self.model.embedding(self.task)
+        texts = [example.text for example in examples]
+        sequences = recipe.tokenize(texts, self.model.encoder.tokenizer, self.prompt_name)
+        vectors = recipe.finish(read(sequences), sequences)
         return [Result(vector, tokens.cut, len(tokens)) for vector, tokens in zip(vectors, sequences, strict=True)]
 
 

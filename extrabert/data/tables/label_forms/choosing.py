@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from extrabert.data.cells import is_list
-from extrabert.data.tables.column_names import PASSAGES, are_yes_or_no
+from extrabert.data.tables.column_names import PASSAGES, are_yes_or_no, holds_negatives
 from extrabert.data.tables.columns import Columns
 from extrabert.data.tables.label_forms.answers import Answers, is_answer
 from extrabert.data.tables.label_forms.base import LabelColumn, LabelOptions
 from extrabert.data.tables.label_forms.entities import Entities
 from extrabert.data.tables.label_forms.indicators import Indicators
 from extrabert.data.tables.label_forms.lists import LabelLists, has_choices
+from extrabert.data.tables.label_forms.negatives import Negatives
 from extrabert.data.tables.label_forms.single import SingleLabels
 from extrabert.data.tables.literals import are_lists, parse_literal
 from extrabert.data.tables.spans import hold_spans
@@ -17,6 +18,8 @@ from extrabert.data.tables.table import Table
 
 
 def label_form(table: Table, columns: Columns, options: LabelOptions) -> type[LabelColumn]:
+    if columns.text_pair is not None and columns.label and all(holds_negatives(table, at) for at in columns.label):
+        return Negatives
     if len(columns.label) > 1:
         return Indicators
     cells = table.filled(columns.label[0]) if columns.label else []
@@ -24,6 +27,7 @@ def label_form(table: Table, columns: Columns, options: LabelOptions) -> type[La
         return Entities
     values = list(map(parse_literal, cells))
     has_passages = columns.plain_name(table, "text_pair") in PASSAGES
+    has_passages &= bool(columns.label) or columns.plain_name(table, "text") != "query"
     named_as_answers = has_passages and columns.plain_name(table, "label") in ("", "answer", "answers")
     if (named_as_answers and not are_yes_or_no(cells)) or any(map(is_answer, values)):
         return Answers
