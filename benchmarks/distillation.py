@@ -22,7 +22,7 @@ FEW = 500
 
 def speed_ratios(teacher: Path, student: Path, task: str, texts: list) -> str:
     if not (teacher / "peer/tokenizer.json").exists():
-        peer_graphs.write(teacher, task, teacher / "peer")
+        peer_graphs.write(teacher, task)
     theirs = peer_graphs.predictor(teacher / "peer", "onnx", "int8")
     ours = eb.MultiTaskModel.from_pretrained(student, backend="onnx", precision="int8")
     ratios = []

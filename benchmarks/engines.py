@@ -16,6 +16,7 @@ import peer_graphs
 import trained
 
 import extrabert as eb
+from extrabert.model.hardware import CPU, has_native_bf16
 
 OURS = [("torch", "auto"), ("torch", "int8"), ("onnx", "fp32"), ("onnx", "int8")]
 OURS += [("openvino", "fp32"), ("openvino", "bf16"), ("openvino", "int8")]
@@ -56,7 +57,8 @@ def _seconds(run, texts):
 
 def race(folder, requests, rounds):
     context, pipes, accuracies = multiprocessing.get_context("spawn"), {}, {}
-    for key in [*(("extrabert", *way) for way in OURS), *(("peer", *way) for way in PEERS)]:
+    keys = [*(("extrabert", *way) for way in OURS), *(("peer", *way) for way in PEERS)]
+    for key in (key for key in keys if key[2] != "bf16" or has_native_bf16(CPU)):
         pipes[key], their_end = context.Pipe()
         context.Process(target=contend, args=(folder, *key, requests, their_end), daemon=True).start()
         their_end.close()
@@ -83,6 +85,11 @@ def size_and_start(folder):
     start = statistics.median(_seconds(subprocess.check_call, [sys.executable, "-c", code]) for _ in range(5))
     size, whole = (sum(path.stat().st_size for path in each.glob("*.*")) / 1e6 for each in (export, folder))
     print(f"The int8 export has {size:.1f} MB of {whole:.1f}. A new process answers from it in {start:.2f} s.")
+    dev = {name: splits.dev for name, splits in trained.hwu64().items()}
+    exact, rounded = eb.MultiTaskModel.from_pretrained(folder), eb.ExportedModel.from_pretrained(export)
+    before, after = (model.evaluate_all(dev) for model in (exact, rounded))
+    losses = (f"{before[name]['accuracy'] - after[name]['accuracy']:.4f}" for name in dev)
+    print(f"Its dev accuracies are lower by {', '.join(losses)}.")
 
 
 def main():
@@ -96,7 +103,7 @@ def main():
         print(f"\n{trained.ENCODERS[encoder]}")
         folder = trained.model(options.folder, encoder, trained.hwu64(), "hwu64")
         if not (folder / "peer/tokenizer.json").exists():
-            peer_graphs.write(folder, TASK, folder / "peer")
+            peer_graphs.write(folder, TASK)
         size_and_start(folder)
         race(folder, options.requests, options.rounds)
 

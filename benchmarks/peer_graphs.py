@@ -1,8 +1,14 @@
-"""One task of a trained model as a peer would serve it: `transformers`' own graph, fused and quantised by its tools."""
+"""One task of a trained model as a peer would serve it: `transformers`' own graph, fused and quantised by its tools.
 
+ONNX Runtime fuses attention only in the graphs of `transformers` 4. For those, first run `python peer_graphs.py MODEL
+TASK` in an environment that has it. This file needs no extrabert.
+"""
+
+import json
 import logging
 import os
 import shutil
+import sys
 import warnings
 from pathlib import Path
 
@@ -13,53 +19,79 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
 
-def write(model_folder: Path, task: str, out: Path) -> None:
-    """It has the same weights and the same pooling, so any difference in quality is the engine's."""
+def write(model_folder: Path, task: str) -> None:
+    """peer/ gets the task, with the same weights and pooling. peer-encoder/ gets the encoder in int8, for Optimum."""
     import torch
     import transformers
-    from peers import write_graphs
+    from safetensors.torch import load_file
 
-    import extrabert as eb
+    tasks, heads = (
+        json.loads((model_folder / "extrabert.json").read_text())["tasks"],
+        load_file(model_folder / "heads.safetensors"),
+    )
+    weight, bias = (heads[f"{list(tasks).index(task)}.1.{part}"] for part in ("weight", "bias"))
 
-    ours = eb.MultiTaskModel.from_pretrained(model_folder, precision="fp32", device="cpu")
-
-    class Classifier(torch.nn.Module):
+    class Encoder(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.encoder = transformers.AutoModel.from_pretrained(model_folder, add_pooling_layer=False)
-            self.head = ours.head(task)
+            options = {
+                "add_pooling_layer": False,
+                "attn_implementation": "eager" if transformers.__version__ < "5" else "sdpa",
+            }
+            self.encoder = transformers.AutoModel.from_pretrained(model_folder, **options)
 
         def forward(self, input_ids, attention_mask, token_type_ids):
-            hidden = self.encoder(input_ids, attention_mask, token_type_ids).last_hidden_state
-            if ours.tasks[task].head.pooling == "first":
-                return self.head(hidden[:, 0])
-            return self.head((hidden * attention_mask[..., None]).sum(1) / attention_mask.sum(1, True))
+            return self.encoder(input_ids, attention_mask, token_type_ids).last_hidden_state
 
-    out.mkdir(parents=True, exist_ok=True)
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
-    sample = transformers.AutoTokenizer.from_pretrained(model_folder)(
-        ["a b", "c d e", "f"], padding=True, return_tensors="pt"
-    )
-    write_graphs(Classifier(), {name: sample[name] for name in INPUTS}, out)
-    ours.encoder.tokenizer.backend.save(str(out / "tokenizer.json"))
+    class Classifier(Encoder):
+        def forward(self, input_ids, attention_mask, token_type_ids):
+            hidden = super().forward(input_ids, attention_mask, token_type_ids)
+            if tasks[task]["head"]["pooling"] == "first":
+                return hidden[:, 0] @ weight.T + bias
+            return (hidden * attention_mask[..., None]).sum(1) / attention_mask.sum(1, True) @ weight.T + bias
 
-
-def write_encoder(model_folder: Path, out: Path) -> None:
-    """The encoder alone, in int8, as a checkpoint for Optimum."""
-    import transformers
-    from peers import write_graphs
-
-    encoder = transformers.AutoModel.from_pretrained(model_folder, add_pooling_layer=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model_folder)
-    out.mkdir(parents=True, exist_ok=True)
     sample = dict(tokenizer(["a b", "c d e", "f"], padding=True, return_tensors="pt"))
-    write_graphs(encoder, sample, out, output="last_hidden_state", return_dict=False)
+    for name, model, output in [("peer", Classifier, "logits"), ("peer-encoder", Encoder, "last_hidden_state")]:
+        (out := model_folder / name).mkdir(exist_ok=True)
+        write_graphs(model(), sample, out, output)
+        for file in ("tokenizer.json", "tokenizer_config.json", "config.json"):
+            shutil.copy(model_folder / file, out)
     (out / "int8.onnx").replace(out / "model_quantized.onnx")
     for name in ("plain.onnx", "fp32.onnx"):
         (out / name).unlink()
-    for name in ("tokenizer.json", "tokenizer_config.json", "config.json"):
-        shutil.copy(model_folder / name, out)
+
+
+def write_graphs(model, sample, folder, output="logits", **options):
+    """plain.onnx as torch exports it, fp32.onnx with ONNX Runtime's fusions, and int8.onnx from its quantiser."""
+    import onnx as graphs
+    import torch
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers import optimizer
+
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    plain, fused, rounded = (str(folder / f"{name}.onnx") for name in ("plain", "fp32", "int8"))
+    # The older exporter writes the patterns that ONNX Runtime's BERT fusions look for.
+    torch.onnx.export(
+        model.eval(),
+        (),
+        plain,
+        kwargs=sample | options,
+        input_names=list(names := [n for n in ("input_ids", "attention_mask", "token_type_ids") if n in sample]),
+        output_names=[output],
+        dynamic_axes={name: {0: "texts", 1: "tokens"} for name in names},
+        dynamo=False,
+    )
+    optimizer.optimize_model(plain, "bert", opt_level=0).save_model_to_file(fused)
+    quantize_dynamic(
+        fused,
+        rounded,
+        per_channel=True,
+        reduce_range=not torch.cpu.get_capabilities().get("avx512_vnni"),
+        op_types_to_quantize=["MatMul", "Attention"],
+        extra_options={"DefaultTensorType": graphs.TensorProto.FLOAT},
+    )
 
 
 def predictor(folder: Path, engine: str, precision: str):
@@ -97,3 +129,7 @@ def _openvino(folder, precision):
     hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision.replace("fp", "f")}
     request = openvino.Core().compile_model(folder / "plain.onnx", "CPU", hints).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True)[0]
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]), sys.argv[2])

@@ -1,13 +1,12 @@
 """The peers, as their best user would run them: sorted batches, SDPA, fused AdamW, and bf16 where it is native."""
 
-import logging
 import os
-import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
+from peer_graphs import write_graphs
 from race import Laps
 from torch.nn import functional
 
@@ -79,37 +78,6 @@ def save_scorer(setup, *, onnx):
     if onnx:
         sample = tokenizer(["a b", "c d e", "f"], ["g", "h", "i"], padding=True, return_tensors="pt")
         write_graphs(model, dict(sample), Path(setup.scorer), return_dict=False)
-
-
-def write_graphs(model, sample, folder, output="logits", **options):
-    """plain.onnx as torch exports it, fp32.onnx with ONNX Runtime's fusions, and int8.onnx from its quantiser."""
-    import onnx as graphs
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers import optimizer
-
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
-    plain, fused, rounded = (str(folder / f"{name}.onnx") for name in ("plain", "fp32", "int8"))
-    # The older exporter writes the patterns that ONNX Runtime's BERT fusions look for.
-    torch.onnx.export(
-        model.eval(),
-        (),
-        plain,
-        kwargs=sample | options,
-        input_names=list(names := [n for n in ("input_ids", "attention_mask", "token_type_ids") if n in sample]),
-        output_names=[output],
-        dynamic_axes={name: {0: "texts", 1: "tokens"} for name in names},
-        dynamo=False,
-    )
-    optimizer.optimize_model(plain, "bert", opt_level=0).save_model_to_file(fused)
-    quantize_dynamic(
-        fused,
-        rounded,
-        per_channel=True,
-        reduce_range=not torch.cpu.get_capabilities().get("avx512_vnni"),
-        op_types_to_quantize=["MatMul", "Attention"],
-        extra_options={"DefaultTensorType": graphs.TensorProto.FLOAT},
-    )
 
 
 def score_pairs(setup, groups, engine, copies=1):

@@ -67,8 +67,6 @@ def litserve(folder, models):
 
 
 def infinity(folder, program):
-    if not (folder / "peer-encoder/config.json").exists():
-        peer_graphs.write_encoder(folder, folder / "peer-encoder")
     command = [program, "v2", "--model-id", folder / "peer-encoder", "--engine", "optimum", "--device", "cpu"]
     command += ["--host", "127.0.0.1", "--log-level", "warning", "--no-model-warmup", "--onnx-disable-optimize"]
     return started(lambda port: [*command, "--no-bettertransformer", "--port", port], "/embeddings", "input")
@@ -123,7 +121,7 @@ def main():
             soak(export, texts, options.soak)
             continue
         if not (folder / "peer/tokenizer.json").exists():
-            peer_graphs.write(folder, TASK, folder / "peer")
+            peer_graphs.write(folder, TASK)
         servers = {"extrabert": ours(export, "--task", TASK), "LitServe": litserve(folder, 1)}
         servers |= {"infinity": infinity(folder, options.infinity)} if options.infinity else {}
         servers |= {"extrabert, three tasks": ours(export), "LitServe, three models": litserve(folder, 3)}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from extrabert.errors import require_choice
+from extrabert.errors import quote_list, require_choice
 from extrabert.reporting import pages
 from extrabert.reporting.intervals import Answers, scores_without_each_part
 from extrabert.tasks import Task
@@ -87,7 +87,7 @@ class Comparison:
     def __str__(self) -> str:
         rows = [_COLUMNS, *self._rows()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), self._times(), _LEGEND])
+        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), self._summary(), _LEGEND])
 
     def save_html(self, path: str | Path) -> None:
         """Write one self-contained page with the table and its plots. It quotes no texts."""
@@ -98,7 +98,7 @@ class Comparison:
             for name, rows in [("gains", gains), ("scores", scores)]
         }
         seconds = [(way, time, time) for way, time in self.seconds.items()]
-        texts = {"columns": _COLUMNS, "rows": self._rows(), "times": self._times(), "legend": _LEGEND}
+        texts = {"columns": _COLUMNS, "rows": self._rows(), "times": self._summary(), "legend": _LEGEND}
         pages.save(pages.render("comparison.html", seconds=seconds, **intervals, **texts), path)
 
     @property
@@ -133,8 +133,14 @@ class Comparison:
             for r in self._shown
         ]
 
-    def _times(self) -> str:
-        return "Time for all tasks: " + ", ".join(f"{way} {time:,.0f} s" for way, time in self.seconds.items()) + "."
+    def _summary(self) -> str:
+        times = "Time for all tasks: " + ", ".join(f"{way} {time:,.0f} s" for way, time in self.seconds.items()) + "."
+        worse = [r.task for r in self.results if r.verdict == "worse" and r.way == self.trials[0].way]
+        cure = (
+            f" To protect {quote_list(worse)}, train with own_layers={dict.fromkeys(worse, 2)}, or more: a task that "
+            "owns all layers shares only the embeddings."
+        )
+        return times + cure * bool(worse)
 
 
 def _by_seed(scores: Sequence[np.ndarray]) -> np.ndarray:

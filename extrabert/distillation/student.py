@@ -15,7 +15,7 @@ from extrabert.errors import require, require_count
 from extrabert.heads import Dense, Linear
 from extrabert.model import BertEncoder, hardware
 from extrabert.multitask import MultiTaskModel
-from extrabert.tasks import Retrieval, Task
+from extrabert.tasks import Classification, Retrieval, Task
 
 Student = str | Path | BertEncoder | int | None
 
@@ -41,6 +41,9 @@ def student_task(task: Task) -> Task:
     """A plain head becomes the default one, which suits the student's checkpoint and can be probed."""
     if type(task) is Retrieval:
         return Retrieval(weight=task.weight, scale=task.scale)
+    if type(task) is Classification:
+        # The teacher's answers to unlabelled texts can make a class look rare, which must not change what is scored.
+        task = replace(task, favour_rare=bool(task.favour_rare))
     return replace(task, head=Linear()) if answers_whole_texts(task) and type(task.head) in (Linear, Dense) else task
 
 

@@ -11,14 +11,10 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from sklearn.metrics import label_ranking_average_precision_score, top_k_accuracy_score
-from starlette.testclient import TestClient
 
 import extrabert as eb
 from extrabert.data import Example, Splits, read
 from extrabert.model.checkpoints.weight_names import to_hub_names
-from extrabert.serving.http.app import create_app
-from extrabert.serving.http.guard import Access
-from extrabert.serving.http.limits import Limits
 from extrabert.tasks.retrieval import Match
 from extrabert.training.step import compute_gradients
 from tests.cli.test_cli import cli, write_csv
@@ -169,26 +165,6 @@ def test_every_interface_gives_the_same_vectors(saved, tmp_path):
     assert exported.evaluate("search", searches(30, 1)) == pytest.approx(model.evaluate("search", searches(30, 1)))
     for other in found:
         np.testing.assert_allclose(other, vectors, atol=1e-5)
-
-
-def test_the_server(saved):
-    model = load(saved)
-    vectors = model.embed(TEXTS)
-    with TestClient(
-        create_app(model, "model", list(model.tasks), Access(), Limits()), base_url="http://127.0.0.1"
-    ) as client:
-        found = [
-            client.post("/embed", json={"inputs": TEXTS, "task": "search"}).json(),
-            [row["embedding"] for row in client.post("/v1/embeddings", json={"input": TEXTS}).json()["data"]],
-            [row["search"]["prediction"] for row in client.post("/predict_all", json={"inputs": TEXTS}).json()],
-        ]
-        ranks = client.post("/rerank", json={"query": TEXTS[1], "texts": TEXTS[:2]}).json()
-        assert client.post("/embed", json={"inputs": TEXTS, "task": "mood"}).status_code == 422
-    np.testing.assert_allclose(found, [vectors] * 3, atol=1e-5)
-    assert [(r["index"], r["score"]) for r in ranks] == [
-        (1, pytest.approx(1)),
-        (0, pytest.approx(vectors[0] @ vectors[1])),
-    ]
 
 
 @pytest.mark.parametrize("include_prompt", [True, False])

@@ -148,3 +148,22 @@ def test_the_command(tiny, tmp_path):
     assert "within the noise" in cli("compare", *files, *options, "--resume").stdout
     (tmp_path / "job.toml").write_text('overwrite = true\ntasks = { a.file = "a.csv", b.file = "b.csv" }')
     assert "holds a comparison" in cli("compare", tmp_path / "job.toml", *options, status=1).stderr
+
+
+def test_a_task_that_is_worse_together_gets_the_setting_to_try():
+    def printed(together):
+        scores = {"alone": {"a": 0.8, "b": 0.8}, "together": {"a": together, "b": 0.8}}
+        trials = [
+            Trial(
+                way,
+                seed,
+                1.0,
+                {"a": 9, "b": 9},
+                {name: [score + seed / 1000] * 11 for name, score in scores[way].items()},
+            )
+            for seed in range(3)
+            for way in ("together", "alone")
+        ]
+        return str(eb.Comparison(trials))
+
+    assert "own_layers={'a': 2}" in printed(0.7) and "own_layers" not in printed(0.8)

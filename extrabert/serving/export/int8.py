@@ -18,7 +18,8 @@ from extrabert.model import BertEncoder
 
 # The share of a dimension's range, on a log scale, that moves from the activations into the weights.
 _MIGRATION = 0.6
-_LARGEST = 127
+# Without VNNI, x86 adds two products in 16 bits, which larger weights overflow. The safe kernels take twice as long.
+_LARGEST_WEIGHT, _LARGEST_EMBEDDING = 64, 127
 _PROSE = [
     "Where is my parcel? I ordered it on Monday.",
     "The plot drags, but the acting is wonderful!",
@@ -36,7 +37,7 @@ class _Linear(nn.Module):
         # A dimension that these texts left quiet may not be so for others.
         ranges = ranges.clamp(min=max(float(ranges.median()) / 2, 1e-3))
         smoothing = ranges**_MIGRATION / weight_ranges ** (1 - _MIGRATION)
-        weight, scales = _quantise_rows(linear.weight * smoothing)
+        weight, scales = _quantise_rows(linear.weight * smoothing, _LARGEST_WEIGHT)
         rounding = linear.weight - weight * scales[:, None] / smoothing
         bias = rounding @ inputs.mean(0) + (0 if linear.bias is None else linear.bias)
         self.weight, self.scales = nn.Buffer(weight.T.contiguous()), nn.Buffer(scales)
@@ -59,7 +60,7 @@ class _Linear(nn.Module):
 class _Embedding(nn.Module):
     def __init__(self, embedding: nn.Embedding) -> None:
         super().__init__()
-        weight, scales = _quantise_rows(embedding.weight)
+        weight, scales = _quantise_rows(embedding.weight, _LARGEST_EMBEDDING)
         self.weight, self.scales = nn.Buffer(weight), nn.Buffer(scales[:, None])
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -82,8 +83,8 @@ def quantised(encoder: BertEncoder) -> BertEncoder:
     return encoder
 
 
-def _quantise_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    scales = matrix.abs().amax(1).clamp(min=1e-12) / _LARGEST
+def _quantise_rows(matrix: Tensor, largest: int) -> tuple[Tensor, Tensor]:
+    scales = matrix.abs().amax(1).clamp(min=1e-12) / largest
     return (matrix / scales[:, None]).round().to(torch.int8), scales
 
 

@@ -45,10 +45,8 @@ def on_onnx_runtime(path: Path, threads: int | None = None) -> Graph:
     options.intra_op_num_threads = threads or _thread_count()
     # A memory plan is kept for each shape of input, and packed batches have thousands.
     options.enable_mem_pattern = False
-    # Without this, int8 sums overflow on x86 CPUs that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    # Idle threads would otherwise spin after each run, on cores that tokenizing and the server need.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Idle threads spin long enough to catch a next request. By default they may hold their cores for a second.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     outputs = [output.name for output in session.get_outputs()]
     names = [each.name for each in session.get_inputs()]
