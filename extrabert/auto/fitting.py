@@ -17,7 +17,8 @@ from extrabert.auto.probing.linear_fit import LinearFit
 from extrabert.auto.probing.probes import Probes
 from extrabert.auto.recipe import HEAD_SHARE, SOLVED, STRONG, Evidence, Given, Recipe, choose_recipe, with_own_layers
 from extrabert.data import Splits
-from extrabert.gradients import Sum
+from extrabert.gradients import Strategy, Sum
+from extrabert.gradients.own_steps import OwnSteps
 from extrabert.log import logger
 from extrabert.model.modes import without_dropout
 from extrabert.multitask import MultiTaskModel
@@ -71,6 +72,7 @@ class _Fitting:
         self.model, self.plan, self.given = model, plan, given
         self.checkpoints, self.resume = checkpoints, resume
         self.seconds_in_the_report = 0.0
+        self.searches = [name for name, task in plan.tasks.items() if isinstance(task, Retrieval)]
         self.probes = Probes(model, plan, given)
         self.data = self.probes.data
         for name, data in self.data.tasks.items():
@@ -105,7 +107,7 @@ class _Fitting:
 
     def recipe(self) -> Recipe:
         given, encoder, plan, lengths = self.given, self.model.encoder, self.plan, self.probes.lengths
-        searches = [name for name, task in plan.tasks.items() if isinstance(task, Retrieval)]
+        searches = self.searches
         if given.budget == Budget() and (plan.is_plain or len(self.probes.by_task) + len(searches) < len(plan.tasks)):
             rows = plan.count_rows(encoder.tokenizer, share_rows=(given.strategy or Sum()).can_share_rows)
             given = replace(given, budget=Budget(plan.choose_epochs(given.batch_size, rows)))
@@ -142,7 +144,7 @@ class _Fitting:
             model.give_own_layers(name, count)
         callbacks, progress = (given.callbacks, given.progress) if is_last else ((), False)
         checkpoints, resume = (self.checkpoints, self.resume) if is_last else (None, False)
-        trainer = MultiTaskTrainer(model, given.strategy, callbacks=callbacks, progress=progress, **recipe.settings)
+        trainer = MultiTaskTrainer(model, self._strategy(), callbacks=callbacks, progress=progress, **recipe.settings)
         trainer.share_rows &= self.plan.is_current
         with (
             temporarily_frozen([model.encoder, model.branches] if given.frozen else []),
@@ -153,6 +155,10 @@ class _Fitting:
             report = trainer.run(data, recipe.budget, checkpoints, resume, cached_layers=recipe.cached_layers)
         self.seconds_in_the_report = time.monotonic() - started if is_last else 0.0
         return report
+
+    def _strategy(self) -> Strategy | None:
+        is_open = self.given.strategy in (None, Sum()) and not self.plan.is_plain
+        return OwnSteps(self.searches) if is_open and self.searches else self.given.strategy
 
     def cross_validate(self, recipe: Recipe) -> Results:
         """Score each row with a model that was probed and fine-tuned without its fold."""

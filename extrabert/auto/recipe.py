@@ -108,7 +108,8 @@ def choose_recipe(
         # Sentiment and the like overfit in the second epoch. Pairs, and the last points of a strong probe, need it.
         if len(evidence.weak) == len(evidence.skills) and not evidence.has_pairs and shorter >= _MIN_STEPS:
             epochs, budget = _EPOCHS_FOR_WEAK_TEXTS, Budget(max_steps=shorter)
-        note(f"Fine-tuning for {epochs} epochs, which is enough for {rows:,} such rows after a probe.")
+        start = "" if evidence.has_search else " after a probe"
+        note(f"Fine-tuning for {epochs} epochs, which is enough for {rows:,} such rows{start}.")
         # The rate falls to nothing, so the last weights are the best but for the noise in the dev scores.
         settings |= {} if "patience" in given.settings else {"keep_best": None}
     steps = min((budget.epochs or math.inf) * rows / given.batch_size, budget.max_steps or math.inf)
@@ -119,6 +120,8 @@ def choose_recipe(
     if "learning_rate" not in given.settings:
         # A short run from a fitted head bears a higher rate. A deep encoder, or a long run, bears less of it.
         factor = max(1.0, 3 * min(1.0, (6 / max(1, layers)) ** 0.5) * min(1.0, (300 / steps) ** 0.25))
+        # Retrieval has no labels to hold its vectors in place, and loses what they knew at a higher rate.
+        factor = 1.0 if evidence.has_search else factor
         settings["learning_rate"] = float(f"{factor * default_learning_rate(encoder.width):.1e}")
     settings |= given.settings
 
@@ -155,4 +158,4 @@ def _layers_to_freeze(layers: int, evidence: Evidence) -> tuple[int, str]:
         # Only attention between a pair's texts compares them, and that needs more layers.
         frozen = layers // (6 if evidence.has_pairs else 3)
         return frozen, f"the frozen vectors are not enough for {quote_list(evidence.weak)}"
-    return layers // 2, "the probe does well"
+    return layers // 2, "the frozen vectors do well already" if evidence.has_search else "the probe does well"

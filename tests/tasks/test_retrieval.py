@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.metrics import label_ranking_average_precision_score, top_k_accurac
 
 import extrabert as eb
 from extrabert.data import Example, Splits, read
+from extrabert.gradients.own_steps import OwnSteps
 from extrabert.model.checkpoints.weight_names import to_hub_names
 from extrabert.tasks.retrieval import Match
 from extrabert.training.step import compute_gradients
@@ -26,10 +28,13 @@ from tests.support import (
     moods,
     relative_error,
     rows_of,
+    same_weights,
     searches,
     sentence,
+    snapshot,
     start_processes,
 )
+from tests.training.test_resume import interrupt
 
 TEXTS = ["a good cat", "the film was very dull and it runs", ""]
 
@@ -232,3 +237,25 @@ def test_pairs_without_labels_are_pointed_to_it_and_labelled_ones_are_refused(ti
     for example, problem in [(Example("a"), "single text"), (replace(searches(1)[0], text=" "), "empty")]:
         with pytest.raises(eb.InputError, match=problem):
             eb.train({"search": [example]}, tiny, tasks={"search": "retrieval"})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_its_own_steps_hold_the_same_rows_as_shared_ones(seed):
+    rng = random.Random(seed)
+    sizes, size = {name: rng.randint(1, 300) for name in ("a", "search", "b")}, rng.randint(1, 40)
+    own, shared = (strategy.plan(sizes, size, 0, 2) for strategy in (OwnSteps(["search"]), eb.Sum()))
+    assert sum(map(Counter, own), Counter()) == sum(map(Counter, shared), Counter())
+    assert all(sum(step.values()) == size for step in own[:-2])
+    assert all(len(step) == 1 for step in own if "search" in step)
+
+
+def test_beside_another_task_it_stops_and_resumes_exactly(tiny, tmp_path):
+    def run(**options):
+        data, tasks = {"search": searches(150), "mood": moods(60)}, {"search": "retrieval"}
+        return eb.train(data, tiny, 2, tasks=tasks, device="cpu", progress=False, **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(out=tmp_path, callbacks=interrupt(2))
+    resumed = run(out=tmp_path, resume=True)
+    assert same_weights(snapshot(resumed), snapshot(run()))
+    assert all(len(entry.tasks) == 1 for entry in resumed.report.losses)
