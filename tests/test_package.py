@@ -41,7 +41,7 @@ def test_the_api_reference_follows_the_docstrings():
     assert maker["PAGE"].read_text("utf-8") == maker["page"](), "run python docs/make_api.py"
 
 
-@pytest.mark.parametrize(("extra", "command"), [("tensorboard", '"tensorboard>='), ("onnx", '"onnx>=1.18" "onnxrun')])
+@pytest.mark.parametrize(("extra", "command"), [("tensorboard", '"tensorboard>='), ("onnx", '"onnx>=1.24" "onnxrun')])
 def test_a_missing_extra_gives_a_command_that_works_in_any_folder(extra, command):
     with pytest.raises(eb.ExtrabertError, match=f"Run: pip install {command}"), importing_extra(extra):
         raise ImportError

@@ -196,3 +196,17 @@ def test_wrong_uses_name_their_cause(everything, tmp_path):
     shutil.copy(tmp_path / "export_head_0.onnx", tmp_path / "export_head_1.onnx")
     with pytest.raises(eb.InputError, match=r"export_head_1\.onnx is missing, damaged or changed"):
         eb.ExportedModel.from_pretrained(tmp_path)
+
+
+@pytest.mark.skipif(not find_spec("openvino"), reason="needs OpenVINO")
+def test_a_signal_is_survived_after_openvino_models_are_dropped():
+    code = """
+        import gc, signal, extrabert as eb
+        for _ in range(3):
+            model = eb.ExportedModel.from_pretrained("tests/fixtures/export-1", backend="openvino")
+        del model
+        gc.collect()
+        signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert run_python(code).split() == ["handled"]

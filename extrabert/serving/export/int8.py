@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from extrabert.model import BertEncoder
 
 # The share of a dimension's range, on a log scale, that moves from the activations into the weights.
 _MIGRATION = 0.6
-# Without VNNI, x86 adds two products in 16 bits, which larger weights overflow. The safe kernels take twice as long.
-_LARGEST_WEIGHT, _LARGEST_EMBEDDING = 64, 127
+_LARGEST = 127
 _PROSE = [
     "Where is my parcel? I ordered it on Monday.",
     "The plot drags, but the acting is wonderful!",
@@ -37,7 +37,7 @@ class _Linear(nn.Module):
         # A dimension that these texts left quiet may not be so for others.
         ranges = ranges.clamp(min=max(float(ranges.median()) / 2, 1e-3))
         smoothing = ranges**_MIGRATION / weight_ranges ** (1 - _MIGRATION)
-        weight, scales = _quantise_rows(linear.weight * smoothing, _LARGEST_WEIGHT)
+        weight, scales = _quantise_rows(smoothed := linear.weight * smoothing, _sums_of_neighbours(smoothed))
         rounding = linear.weight - weight * scales[:, None] / smoothing
         bias = rounding @ inputs.mean(0) + (0 if linear.bias is None else linear.bias)
         self.weight, self.scales = nn.Buffer(weight.T.contiguous()), nn.Buffer(scales)
@@ -60,7 +60,7 @@ class _Linear(nn.Module):
 class _Embedding(nn.Module):
     def __init__(self, embedding: nn.Embedding) -> None:
         super().__init__()
-        weight, scales = _quantise_rows(embedding.weight, _LARGEST_EMBEDDING)
+        weight, scales = _quantise_rows(embedding.weight, embedding.weight)
         self.weight, self.scales = nn.Buffer(weight), nn.Buffer(scales[:, None])
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -83,8 +83,17 @@ def quantised(encoder: BertEncoder) -> BertEncoder:
     return encoder
 
 
-def _quantise_rows(matrix: Tensor, largest: int) -> tuple[Tensor, Tensor]:
-    scales = matrix.abs().amax(1).clamp(min=1e-12) / largest
+def _sums_of_neighbours(matrix: Tensor) -> Tensor:
+    """Without VNNI, x86 adds two neighbouring products in 16 bits. So two weights of one sign must fit one byte.
+
+    The engines' kernels that allow more take twice as long.
+    """
+    pairs = functional.pad(matrix, (0, matrix.shape[1] % 2)).unflatten(1, (-1, 2))
+    return torch.maximum(pairs.relu().sum(2), (-pairs).relu().sum(2))
+
+
+def _quantise_rows(matrix: Tensor, must_fit: Tensor) -> tuple[Tensor, Tensor]:
+    scales = must_fit.abs().amax(1).clamp(min=1e-12) / _LARGEST
     return (matrix / scales[:, None]).round().to(torch.int8), scales
 
 

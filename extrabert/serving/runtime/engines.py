@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +54,21 @@ def on_onnx_runtime(path: Path, threads: int | None = None) -> Graph:
     return lambda inputs: session.run(outputs, {name: inputs[name] for name in names})[0]
 
 
-def _on_openvino(path: Path, precision: str) -> tuple[Graph, str]:
+@cache
+def _openvino_core() -> Any:
+    """One for the process. Each core swaps in a signal stack, and dropping several leaves a freed one in place."""
     # Importing OpenVINO reports to Intel. Without its telemetry package, it takes a stub instead.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     with importing_extra("openvino"):
         import openvino
+    return openvino.Core()
+
+
+def _on_openvino(path: Path, precision: str) -> tuple[Graph, str]:
     settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": _thread_count()}
     if precision in ("fp32", "bf16"):
         settings["INFERENCE_PRECISION_HINT"] = precision.replace("fp", "f")
-    compiled = openvino.Core().compile_model(path, "CPU", settings)
+    compiled = _openvino_core().compile_model(path, "CPU", settings)
     request, lock = compiled.create_infer_request(), threading.Lock()
 
     names = [each.any_name for each in compiled.inputs]
