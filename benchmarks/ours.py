@@ -17,7 +17,7 @@ class _EachRound(eb.Callback):
 
 def _model(setup, tasks, precision=None):
     encoder = eb.BertEncoder.from_pretrained(setup.folder, precision=precision or setup.precision)
-    encoder.cuda_graphs = setup.graphs
+    encoder.flash_attention, encoder.cuda_graphs = setup.flash, setup.graphs
     if setup.compiled:
         encoder.compile()
     return eb.MultiTaskModel(encoder, tasks)
@@ -44,7 +44,7 @@ def predict(setup, tasks, inputs):
 def score_pairs(setup, groups, precision=None):
     """Each group is one call. The head is the one that `peers.save_scorer` gave the others."""
     model = eb.MultiTaskModel.from_pretrained(setup.scorer, precision=precision or setup.precision, task="score")
-    model.encoder.cuda_graphs = setup.graphs
+    model.encoder.flash_attention, model.encoder.cuda_graphs = setup.flash, setup.graphs
     return lambda: np.concatenate([model.predict("score", group) for group in groups])
 
 

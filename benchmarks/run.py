@@ -24,6 +24,7 @@ class Setup:
     folder: str
     scorer: str
     precision: str
+    flash: bool
     graphs: bool
     compiled: bool
     scale: int
@@ -166,7 +167,8 @@ if __name__ == "__main__":
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--scale", type=int, default=1 if peers.DEVICE == "cpu" else 10, help="multiplies the texts")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--no-graphs", dest="graphs", action="store_false", help="turn our CUDA graphs off")
+    parser.add_argument("--flash", action="store_true", help="use variable-length flash attention on CUDA")
+    parser.add_argument("--graphs", action="store_true", help="use CUDA graphs")
     parser.add_argument("--compile", action="store_true", help="compile our layers")
     options = parser.parse_args()
 
@@ -177,7 +179,14 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scorer:
         encoder.save_pretrained(folder)
         setup = Setup(
-            folder, scorer, encoder.precision, options.graphs, options.compile, options.scale, options.repeats
+            folder,
+            scorer,
+            encoder.precision,
+            options.flash,
+            options.graphs,
+            options.compile,
+            options.scale,
+            options.repeats,
         )
         for name in options.jobs or JOBS:
             JOBS[name](setup, encoder.tokenizer)

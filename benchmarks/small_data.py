@@ -14,6 +14,8 @@ from sklearn.metrics import f1_score
 import extrabert as eb
 from extrabert.data import read
 
+LABEL_COLUMNS = {"banking77": "category", "hwu64": "intent"}
+
 
 def labels(examples):
     return [example.label for example in examples]
@@ -40,7 +42,8 @@ def set_fit(encoder, train, test):
 
 def few_shots(options):
     print("| Data | Rows a class | Way | Seconds | Test accuracy |\n|---|---|---|---|---|")
-    for name, label in [("banking77", "category"), ("hwu64", "intent")]:
+    for name in options.sets:
+        label = LABEL_COLUMNS[name]
         test = read(data_folder() / name / "test.csv", label=label)
         for shots in options.shots:
             train = read(data_folder() / name / f"train_{shots}.csv", label=label)
@@ -85,6 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--encoder", help="for few_shots the default is eb.train's choice, and else the small one")
+    parser.add_argument("--sets", nargs="+", choices=LABEL_COLUMNS, default=list(LABEL_COLUMNS))
     parser.add_argument("--shots", type=int, nargs="+", default=[5, 10])
     parser.add_argument("--setfit", action="store_true", help="also run SetFit, which must be installed")
     options = parser.parse_args()

@@ -46,13 +46,15 @@ class BertEncoder(bert.Transformer):
     Attributes:
         stored_heads: The weights of the heads that the checkpoint came with, by the names in `Family.heads`.
         sentence_vectors: How `embed` pools by default, for a checkpoint from `sentence-transformers`.
-        flash_attention, cuda_graphs: False turns these off. They apply on Ampere and later GPUs, in bf16 and fp16.
+        flash_attention, cuda_graphs: Faster paths for Ampere and later GPUs. The second includes the first.
         learnt_rows: A coarse sketch of the rows that these weights have learnt, which are never scored as dev rows.
 
     >>> encoder = eb.BertEncoder.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
     >>> encoder.embed(["A cat naps."], pooling="mean").shape
     (1, 128)
     """
+
+    flash_attention = cuda_graphs = False  # Off until their tests have passed on a GPU.
 
     def __init__(self, config: BertConfig, tokenizer: Tokenizer, precision: str = "auto", pooler: bool = True) -> None:
         super().__init__(*_NETWORKS[config.family.network].build_modules(config))
@@ -63,7 +65,6 @@ class BertEncoder(bert.Transformer):
         self.name = NEW_ENCODER
         self.asked_dropout: float | None = None
         self.base_model: dict[str, str] = {}
-        self.flash_attention = self.cuda_graphs = False  # Off until their tests have passed on a GPU.
         self.stored_heads: dict[str, dict[str, Tensor]] = {}
         self.sentence_vectors: SentenceVectors | None = None
         self.learnt_rows = LearntRows()
@@ -277,7 +278,7 @@ class BertEncoder(bert.Transformer):
         elif self.device == hardware.CPU:
             batch = cpu.pack(sequences, heads, self.width, training=self.training)
         else:
-            flash = self.flash_attention and not hasattr(self.embeddings, "attention_bias")
+            flash = (self.flash_attention or self.cuda_graphs) and not hasattr(self.embeddings, "attention_bias")
             flash = flash and hardware.has_flash_attention(self.device, self.precision, self.width // heads)
             if flash and self.cuda_graphs:
                 batch = cuda_graphs.pack(sequences, self, self.config, self.device)

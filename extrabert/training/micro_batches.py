@@ -12,13 +12,16 @@ from extrabert.tokenization.batching import batch_by_tokens
 _BYTES_IN_FP32, _BYTES_IN_16_BITS = 160, 120
 # A logit, its softmax, and their gradients.
 _BYTES_OF_AN_OUTPUT = 16
+# People raise such a loss's batch size for more negatives. A CPU gains no speed from a larger pass.
+_TOKENS_OF_A_CONTRASTIVE_PASS = 8192
 
 
-def default_tokens_per_pass(encoder: BertEncoder, longest: int) -> int:
+def default_tokens_per_pass(encoder: BertEncoder, longest: int, *, compares_rows: bool = False) -> int:
     """Attention weights grow with a text's length, so a token of a 512-token text costs half as much again."""
     unit_bytes = _BYTES_IN_FP32 if encoder.precision == "fp32" else _BYTES_IN_16_BITS
     token_bytes = unit_bytes * encoder.config.num_hidden_layers * encoder.width * (1 + max(0, longest - 128) / 768)
-    return int(hardware.activation_bytes(encoder.device) / token_bytes)
+    tokens = int(hardware.activation_bytes(encoder.device) / token_bytes)
+    return min(tokens, _TOKENS_OF_A_CONTRASTIVE_PASS) if compares_rows and encoder.device == hardware.CPU else tokens
 
 
 def share(rows: Sequence[Row], rank: int, world_size: int) -> Sequence[Row]:

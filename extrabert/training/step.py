@@ -52,14 +52,16 @@ def compute_gradients(
     balance = strategy.loss_weights({name: len(items[name]) for name in counts})
     loss_weights = {name: model.tasks[name].weight * balance[name] for name in counts}
     mine = share(_labelled_for(counts, rows), distributed.rank(), distributed.world_size())
-    max_tokens = tokens_per_pass or default_tokens_per_pass(model.encoder, max(map(length_of, mine), default=0))
+    compare_rows = [name for name in counts if name in compare_rows or model.tasks[name].compares_rows]
+    longest = max(map(length_of, mine), default=0)
+    max_tokens = tokens_per_pass or default_tokens_per_pass(model.encoder, longest, compares_rows=bool(compare_rows))
 
     def passes(tasks: Sequence[str], group: int, backward: Callable[[TaskLosses], None]) -> TaskLosses:
         """Run these tasks' rows, and return their local losses. `group` varies the dropout seed."""
         totals = dict.fromkeys(tasks, torch.zeros((), device=device))
         parts = list(micro_batches(model, _labelled_for(tasks, mine), max_tokens))
         whole_step: dict[str, WholeStepLoss] = {}
-        comparing = [name for name in tasks if name in compare_rows or model.tasks[name].compares_rows]
+        comparing = [name for name in tasks if name in compare_rows]
 
         def outputs_of(index: int) -> dict[str, Tensor]:
             with hardware.seeded(device, *key, distributed.rank(), group, index):

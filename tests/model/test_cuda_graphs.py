@@ -14,6 +14,12 @@ from tests.model.test_families import random_checkpoint
 from tests.support import moods, relative_error, sentence
 
 
+@pytest.fixture(autouse=True)
+def turned_on(monkeypatch):
+    monkeypatch.setattr(eb.BertEncoder, "flash_attention", True)
+    monkeypatch.setattr(eb.BertEncoder, "cuda_graphs", True)
+
+
 def sequences_of(encoder, count, seed=0):
     rng = random.Random(seed)
     return encoder.tokenizer.encode([sentence(rng, 40) for _ in range(count)])
