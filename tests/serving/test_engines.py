@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass
+from importlib.metadata import requires
 from importlib.util import find_spec
 
 import numpy as np
@@ -210,3 +212,19 @@ def test_a_signal_is_survived_after_openvino_models_are_dropped():
         signal.raise_signal(signal.SIGTERM)
     """
     assert run_python(code).split() == ["handled"]
+
+
+def test_an_export_needs_only_the_libraries_that_the_manual_installs_for_it(tmp_path):
+    manual = (ROOT / "docs/serving.md").read_text("utf-8")
+    installed = " ".join(line for line in manual.splitlines() if line.startswith("pip install"))
+    required = (re.match(r"[\w-]+", line)[0] for line in requires("extrabert") if ";" not in line)
+    absent = [name.replace("-", "_") for name in required if name not in installed]
+    (tmp_path / "new.csv").write_text("text\na good film\n")
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(sys.argv[2:]))
+        import extrabert.serving.http.server
+        from extrabert.cli import main
+        main(["predict", "tests/fixtures/export-1", sys.argv[1], "--task", "mood"])
+    """
+    assert "torch" in absent and "mood_prediction" in run_python(code, tmp_path / "new.csv", *absent)
