@@ -38,12 +38,14 @@ def serve(
         from extrabert.serving.http.app import create_app
         from extrabert.serving.http.guard import Access
         from extrabert.serving.http.limits import Limits
+        from extrabert.serving.runtime.engines import sharing_cores
     if api_key and no_api_key:
         raise click.UsageError("There is an API key, from --api-key or EXTRABERT_API_KEY. Leave --no-api-key out.")
     if not (api_key or no_api_key or server.is_local(host)):
         raise click.UsageError(f"Other machines can reach {host}. Give --api-key, or --no-api-key to let anyone in.")
 
-    model = console.load_model(model_name, options)
+    with sharing_cores():
+        model = console.load_model(model_name, options)
     # Clients see the name, and have no need of the folder's path.
     name = Path(model_name).resolve().name if Path(model_name).expanduser().exists() else model_name
     access, limits = Access(api_key, open_to_all=no_api_key), Limits(**console.given(options))

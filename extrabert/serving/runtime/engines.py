@@ -3,7 +3,9 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,17 @@ Graph = Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]
 
 BACKENDS = ("onnx", "openvino")
 _PRECISIONS = {"onnx": ("auto", "fp32", "int8"), "openvino": ("auto", "fp32", "bf16", "int8")}
+_SHARES_CORES = ContextVar("shares_cores", default=False)
+
+
+@contextmanager
+def sharing_cores() -> Iterator[None]:
+    """Graphs that are loaded in this block never spin, because a server's own threads need the same cores."""
+    token = _SHARES_CORES.set(True)
+    try:
+        yield
+    finally:
+        _SHARES_CORES.reset(token)
 
 
 def require_supported(backend: str, precision: str, device: object = "auto") -> None:
@@ -48,6 +61,7 @@ def on_onnx_runtime(path: Path, threads: int | None = None) -> Graph:
     options.enable_mem_pattern = False
     # Idle threads spin long enough to catch a next request. By default they may hold their cores for a second.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0" if _SHARES_CORES.get() else "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     outputs = [output.name for output in session.get_outputs()]
     names = [each.name for each in session.get_inputs()]
